@@ -15,7 +15,6 @@ from pathlib import Path
 
 import numpy as np
 
-from t2t_lite.data_generators import pretrained_encoder
 from t2t_lite.models.base import create_model
 from t2t_lite.runs import pretrained
 from t2t_lite.training import fine_tuning
@@ -23,6 +22,7 @@ from t2t_lite.utils import model_hub
 from t2t_lite.utils.features import EOS_ID, FeatureSpec, ModalityType, TaskSpec
 from t2t_lite.utils.hparams_lib import create_hparams
 from t2t_lite.utils.tf_import import tf
+from t2t_lite.vocab import pretrained_encoder
 
 MODELS = [
     "distilbert/distilgpt2",

@@ -7,10 +7,10 @@ __version__ = "0.1.0"
 
 # Bound on first use, so that importing the package does not load TensorFlow.
 _PUBLIC = {
-    "load": "t2t_lite.inference.loading",
-    "train": "t2t_lite.training.api",
-    "evaluate": "t2t_lite.training.api",
-    "Callback": "t2t_lite.training.api",
+    "load": "t2t_lite.api",
+    "train": "t2t_lite.api",
+    "evaluate": "t2t_lite.api",
+    "Callback": "t2t_lite.api",
     "UserError": "t2t_lite.utils.errors",
 }
 __all__ = list(_PUBLIC)

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from t2t_lite.utils import registry, usr_dir
-from t2t_lite.utils.name_table import BUILT_IN
+from t2t_lite.utils import registry
+from t2t_lite.utils.registry import BUILT_IN
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -83,14 +83,14 @@ def run_process():
 def forget_plug_ins():
     """Undoes what a test registered or loaded from a usr_dir."""
     entries = [dict(table.entries) for table in registry.TABLES]
-    folders, path = list(usr_dir.loaded_usr_dirs), list(sys.path)
+    folders, path = list(registry.loaded_usr_dirs), list(sys.path)
     yield
     for table, before in zip(registry.TABLES, entries, strict=True):
         built_in = {name: e for name, e in table.entries.items() if e.origin == BUILT_IN}
         table.entries = built_in | before
-    for folder in set(usr_dir.loaded_usr_dirs) - set(folders):
+    for folder in set(registry.loaded_usr_dirs) - set(folders):
         for name, module in list(sys.modules.items()):
             known = getattr(module, "__dict__", {})
             if str(known.get("__file__")).startswith(folder + os.sep):
                 del sys.modules[name]
-    usr_dir.loaded_usr_dirs[:], sys.path[:] = folders, path
+    registry.loaded_usr_dirs[:], sys.path[:] = folders, path

@@ -14,9 +14,9 @@ from typing import Any
 from absl import flags as absl_flags
 
 from t2t_lite.compat import legacy_flags, shared_flags
-from t2t_lite.utils import blame, console, registry
+from t2t_lite.compat.usr_dir import import_usr_dir
+from t2t_lite.utils import console, errors, registry
 from t2t_lite.utils.errors import UserError, did_you_mean
-from t2t_lite.utils.usr_dir import import_usr_dir
 
 logger = logging.getLogger(__name__)
 
@@ -97,7 +97,7 @@ class Command:
                 os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
                 raise SystemExit(141) from None
             except Exception as error:
-                is_ours = not (isinstance(error, UserError | OSError) or blame.users_line(error))
+                is_ours = not (isinstance(error, UserError | OSError) or errors.users_line(error))
                 if is_ours or os.environ.get("T2T_TRACEBACK"):
                     raise
                 _fail(f"{self.name}: {_explained(error)}")
@@ -226,7 +226,7 @@ def _explained(error: Exception) -> str:
     if isinstance(error, UserError | OSError):
         return str(error)
     return (
-        f"{type(error).__name__}: {error}\n  at {blame.users_line(error)}\n"
+        f"{type(error).__name__}: {error}\n  at {errors.users_line(error)}\n"
         "Set T2T_TRACEBACK=1 to see the whole traceback."
     )
 

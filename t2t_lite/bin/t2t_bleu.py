@@ -34,7 +34,7 @@ COMMAND = Command(
 
 
 def run(flags: Flags) -> None:
-    from t2t_lite.inference import bleu_files
+    from t2t_lite.evaluation import bleu_files
 
     if bool(flags.translation) == bool(flags.translations_dir):
         raise UserError("Give either --translation=FILE or --translations_dir=FOLDER.")

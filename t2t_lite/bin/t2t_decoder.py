@@ -186,7 +186,7 @@ def _plot_first_line(
     if not (flags.plot_attention or flags.plot_ponder):
         return
     from t2t_lite.inference import insight
-    from t2t_lite.utils.text_lines import read_lines
+    from t2t_lite.readers.text_lines import read_lines
 
     line = next(filter(None, map(str.strip, read_lines(source, flags.encoding))), None)
     if line is None:
@@ -198,8 +198,8 @@ def _plot_first_line(
 
 
 def _print_bleu(decodes: str, reference: str, encoding: str | None) -> None:
-    from t2t_lite.inference.text_metrics import sacre_score
-    from t2t_lite.utils.text_lines import read_lines
+    from t2t_lite.evaluation.text_scores import sacre_score
+    from t2t_lite.readers.text_lines import read_lines
 
     if decodes.endswith(".jsonl"):
         raise UserError(f"{decodes} is written, but --decode_reference scores only plain lines.")

@@ -36,7 +36,7 @@ def given_arguments(flags: Flags) -> dict[str, Any]:
 
 
 def evaluate_and_print(output_dir: str, arguments: Mapping[str, Any]) -> None:
-    from t2t_lite.training import api
+    from t2t_lite import api
 
     print(json.dumps(api.evaluate(output_dir, **arguments)))
 

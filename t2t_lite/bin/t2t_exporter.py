@@ -46,10 +46,11 @@ def run(flags: Flags) -> None:
     while (target := parent / str(version)).exists():
         version += 1
 
-    from t2t_lite.inference.export import ctranslate2_model, saved_model
+    from t2t_lite.export import saved_model
+    from t2t_lite.inference import ctranslate2_conversion
 
     if flags.format == "ctranslate2":
-        ctranslate2_model.write(loaded, target)
+        ctranslate2_conversion.write(loaded, target)
     else:
         saved_model.write(loaded, target, options)
     logger.info(f"Exported {loaded.checkpoint.name}, and checked it against the model.")

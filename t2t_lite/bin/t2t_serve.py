@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from t2t_lite.bin.cli import Command, Flag, Flags
 from t2t_lite.bin.run_flags import ENGINE_FLAG, RUN_FLAGS, open_run_from_flags
 from t2t_lite.inference.options import parse_decode_hparams
-from t2t_lite.inference.serving.limits import Limits
+from t2t_lite.serving.limits import Limits
 from t2t_lite.utils.errors import UserError, require_extra
 
 logger = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ def run(flags: Flags) -> None:
             logger.warning(f"Anyone who can reach {address} can use the model.")
         loaded = open_run_from_flags(flags)
 
-        from t2t_lite.inference.serving.routes import create_app
+        from t2t_lite.serving.routes import create_app
 
         host = f"[{address}]" if ":" in address else address
         names = ["localhost", host, flags.host] if is_local else None

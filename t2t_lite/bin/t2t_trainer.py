@@ -100,10 +100,10 @@ def run(flags: Flags) -> None:
     if flags.schedule in EVALUATION_SCHEDULES:
         evaluate_and_print(flags.output_dir, arguments)
         return
-    from t2t_lite.training import api
+    from t2t_lite import api
 
     if flags.hparams_range:
-        from t2t_lite.training.search import Search, search
+        from t2t_lite.training.tuning import Search, search
 
         plan = Search(flags.hparams_range, *(getattr(flags, f.name) for f in _AUTOTUNE_FLAGS))
         result = search(flags.output_dir, plan, arguments)

@@ -10,7 +10,7 @@ from typing import Any
 from t2t_lite.compat import shared_flags, tf1_models, tf1_names
 from t2t_lite.utils import files, hparams_lib, registry
 from t2t_lite.utils.hparam import HParams
-from t2t_lite.utils.name_table import snake_case
+from t2t_lite.utils.registry import snake_case
 
 
 def additions(module: str, ours: ModuleType | None) -> dict[str, Any]:

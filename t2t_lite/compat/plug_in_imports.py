@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from t2t_lite.compat import import_names, missing, removed_names, tf1_names
-from t2t_lite.utils import blame
+from t2t_lite.utils import errors
 
 # T2T installed these. Only TF1 models need them, so their absence must not stop a plug-in.
 _CAME_WITH_T2T = {
@@ -66,7 +66,7 @@ def _import(
         elif top in removed_names.REMOVED and _is_plug_in(globals):
             return removed_names.restored(_plain_import(name, globals, locals, fromlist, level))
         elif top == "keras" and _is_plug_in(globals):
-            importlib.import_module("t2t_lite.utils.keras_import")  # Quietly, and on TensorFlow.
+            importlib.import_module("t2t_lite.utils.tf_import")  # Quietly, and on TensorFlow.
         elif (root := _replacement(top)) is not None and _is_plug_in(globals):
             parts = rest.split(".") if rest and fromlist else []
             return functools.reduce(getattr, parts, root)
@@ -84,8 +84,8 @@ def _replacement(package: str) -> Any:
 
 def _is_plug_in(namespace: dict[str, Any]) -> bool:
     module, path = str(namespace.get("__name__")), namespace.get("__file__")
-    if module in _scripts or module.partition(".")[0] in blame.plug_in_packages:
+    if module in _scripts or module.partition(".")[0] in errors.plug_in_packages:
         return True
     if not isinstance(path, str):
         return False
-    return blame.is_users_code(path, module) and os.path.abspath(path).startswith(tuple(_folders))
+    return errors.is_users_code(path, module) and os.path.abspath(path).startswith(tuple(_folders))

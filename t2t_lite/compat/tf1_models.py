@@ -6,7 +6,7 @@ from typing import Any
 from t2t_lite.compat.missing import Unported, is_special
 from t2t_lite.utils import registry
 from t2t_lite.utils.errors import UserError
-from t2t_lite.utils.name_table import BUILT_IN, snake_case
+from t2t_lite.utils.registry import BUILT_IN, snake_case
 
 
 @functools.cache

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from t2t_lite.data_generators import encoded_samples, generator_utils, text_encoder
+from t2t_lite.data_generators import encoded_samples, generator_utils
 from t2t_lite.data_generators.generation import manages_data
 from t2t_lite.data_generators.problem import Problem, SpaceID
 from t2t_lite.utils import registry
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.features import ModalityType
 from t2t_lite.utils.metrics import Metrics
+from t2t_lite.vocab import text_encoder
 
 Case = dict[str, list[int]]
 

@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from t2t_lite.data_generators import downloads, example_parsing, text_encoder, tokenizer
+from t2t_lite.data_generators import example_parsing
 from t2t_lite.data_generators.problem import DatasetSplit, preprocess_example_common
 from t2t_lite.data_generators.text_problems import (
     QuestionAndContext2TextProblem,
@@ -19,10 +19,12 @@ from t2t_lite.data_generators.text_problems import (
     VocabType,
     txt_line_iterator,
 )
-from t2t_lite.utils import registry, storage
+from t2t_lite.readers import downloads
+from t2t_lite.utils import files, registry
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.features import EOS_ID, ModalityType
 from t2t_lite.utils.metrics import Metrics
+from t2t_lite.vocab import text_encoder, tokenizer
 
 logger = logging.getLogger(__name__)
 
@@ -83,7 +85,7 @@ class BabiQa(QuestionAndContext2TextProblem):
 
     def generate_samples(self, data_dir: Any, tmp_dir: Any, dataset_split: Any) -> Iterable[Any]:
         path = os.path.join(data_dir, self.vocab_filename)
-        if not storage.exists(path):
+        if not files.exists(path):
             counts: collections.Counter[str] = collections.Counter()
             for text in self.generate_text_for_vocab(data_dir, tmp_dir):
                 counts.update(text.split())

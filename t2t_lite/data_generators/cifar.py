@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from t2t_lite.data_generators import downloads, image_utils
+from t2t_lite.data_generators import image_utils
 from t2t_lite.data_generators.problem import DatasetSplit
-from t2t_lite.utils import reading_log, registry, storage
+from t2t_lite.readers import downloads, reading_log
+from t2t_lite.utils import files, registry
 from t2t_lite.utils.errors import UserError
 
 _URL = "https://www.cs.toronto.edu/~kriz/"
@@ -29,7 +30,7 @@ _LABELS_100 = """
 def _records(paths: Sequence[str], label_bytes: int) -> Iterator[dict[str, Any]]:
     for path in paths:
         reading_log.note_read(path)
-        content = np.frombuffer(storage.read_bytes(path), np.uint8)
+        content = np.frombuffer(files.read_bytes(path), np.uint8)
         if not len(content) or len(content) % (label_bytes + _PIXEL_BYTES):
             raise UserError(f"{path} is cut short. Delete it, so that it is unpacked again.")
         rows = content.reshape(-1, label_bytes + _PIXEL_BYTES)

@@ -10,7 +10,7 @@ from typing import Any
 
 from t2t_lite.records import shards, tfrecord
 from t2t_lite.records.manifest import DamagedDataError, Manifest
-from t2t_lite.utils import storage
+from t2t_lite.utils import files
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.features import ModalityType
 
@@ -41,7 +41,7 @@ def find_shards(problem: Any, data_dir: str, label: str) -> list[str]:
     paths = []
     for pattern in [patterns] if isinstance(patterns, str) else patterns:
         folder, wanted = os.path.split(pattern)
-        names = fnmatch.filter(storage.names_in(folder), wanted)
+        names = fnmatch.filter(files.names_in(folder), wanted)
         paths += [os.path.join(folder, name) for name in names if not name.endswith(".incomplete")]
     return paths
 
@@ -70,7 +70,7 @@ def read_manifest(problem: Any, data_dir: str) -> Manifest | None:
     """None for T2T's data, or when there is none; an error while it is unfinished."""
     name = problem.dataset_filename()
     manifest = Manifest.read(data_dir, name)
-    if manifest is None and storage.exists(os.path.join(data_dir, name + JOURNAL_SUFFIX)):
+    if manifest is None and files.exists(os.path.join(data_dir, name + JOURNAL_SUFFIX)):
         raise DamagedDataError(
             f"The data of {name} in {data_dir} is unfinished: t2t-datagen is still running, or was "
             "stopped. Wait for it, or run it again."
@@ -117,8 +117,8 @@ def data_identity(problem: Any, data_dir: str) -> dict[str, Any]:
 
 def _sample_mark(path: str) -> tuple[int, str]:
     """A shard's size, and a hash of its start and end: hashing it all would delay every run."""
-    size = storage.size(path)
-    with storage.open_binary(path) as stream:
+    size = files.size(path)
+    with files.open_binary(path) as stream:
         head = stream.read(_IDENTITY_BYTES)
         stream.seek(max(0, size - _IDENTITY_BYTES))
         return size, hashlib.sha256(head + stream.read()).hexdigest()

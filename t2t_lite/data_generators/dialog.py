@@ -5,17 +5,18 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from t2t_lite.data_generators import conversations, data_folder, downloads, file_rows
-from t2t_lite.data_generators.dialog_encoder import DialogEncoder, join_turns
+from t2t_lite.data_generators import data_folder, file_rows
 from t2t_lite.data_generators.encoded_samples import field_of
 from t2t_lite.data_generators.file_problems import FileProblem
 from t2t_lite.data_generators.problem import DatasetSplit
-from t2t_lite.data_generators.subword_encoder import checked_text
 from t2t_lite.data_generators.text_base import Text2TextProblem, text2text_generate_encoded
 from t2t_lite.data_generators.text_iterators import txt_line_iterator
+from t2t_lite.readers import conversations, downloads
 from t2t_lite.records import faults
-from t2t_lite.utils import registry, storage
+from t2t_lite.utils import files, registry
 from t2t_lite.utils.metrics import Metrics
+from t2t_lite.vocab.dialog_encoder import DialogEncoder, join_turns
+from t2t_lite.vocab.subword_encoder import checked_text
 
 _URL = "http://yanran.li/files/ijcnlp_dailydialog.zip"
 _SHA256 = "c641e88cbf21fd7c1b57289387f9107d33fe8685a2b37fe8066b82776535ea89"
@@ -112,7 +113,7 @@ class DialogDailydialog(DialogProblem):
             tmp_dir, _URL, [f"ijcnlp_dailydialog/{split}.zip"], _SHA256
         )
         folder = inner.removesuffix(f"{split}.zip")
-        if not storage.exists(path := f"{folder}{split}/dialogues_{split}.txt"):
+        if not files.exists(path := f"{folder}{split}/dialogues_{split}.txt"):
             downloads.extract(inner, folder)
         for line in filter(None, txt_line_iterator(path)):
             yield {"turns": [turn for turn in map(str.strip, line.split("__eou__")) if turn]}

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from t2t_lite.data_generators import text_encoder
-from t2t_lite.data_generators.subword_encoder import checked_text
 from t2t_lite.records import example, faults, streams, writing
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.features import EOS_ID
+from t2t_lite.vocab import text_encoder
+from t2t_lite.vocab.subword_encoder import checked_text
 
 # Exact types: a subclass may have changed `encode`, or may keep state between calls.
 _BATCHED = (text_encoder.SubwordTextEncoder, text_encoder.ByteTextEncoder)

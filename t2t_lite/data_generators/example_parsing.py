@@ -110,7 +110,7 @@ def parse_records(
 
 def clips(frames: Any, lengths: tuple[int, int]) -> Any:
     """A Dataset of frames in order, as one of runs of input and target frames within episodes."""
-    from t2t_lite.records.batch_clips import CLIP_FEATURES
+    from t2t_lite.batching.clips import CLIP_FEATURES
 
     tf, length = tensorflow(), sum(lengths)
 

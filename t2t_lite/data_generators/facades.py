@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
-from t2t_lite.data_generators import downloads, image_utils, picture_folders
+from t2t_lite.data_generators import image_utils
+from t2t_lite.readers import downloads, picture_folders
 from t2t_lite.utils import registry
 
 _URL = "http://efrosgans.eecs.berkeley.edu/pix2pix/datasets/facades.tar.gz"

@@ -13,13 +13,13 @@ from typing import Any
 
 from t2t_lite.data_generators import data_folder, file_rows
 from t2t_lite.data_generators.generation import manages_data
-from t2t_lite.data_generators.tables import Column
 from t2t_lite.data_generators.text_problems import (
     Text2ClassProblem,
     Text2SelfProblem,
     Text2TextProblem,
     VocabType,
 )
+from t2t_lite.readers.tables import Column
 from t2t_lite.records import streams
 from t2t_lite.utils import registry
 from t2t_lite.utils.errors import UserError, did_you_mean

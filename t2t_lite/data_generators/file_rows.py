@@ -6,10 +6,11 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from t2t_lite.data_generators import json_lines, tables, text_iterators
-from t2t_lite.utils import reading_log, storage, text_lines
+from t2t_lite.data_generators import text_iterators
+from t2t_lite.readers import json_lines, reading_log, tables, text_lines
+from t2t_lite.readers.text_lines import LineRange
+from t2t_lite.utils import files
 from t2t_lite.utils.errors import UserError
-from t2t_lite.utils.text_lines import LineRange
 
 Row = tuple[str, int, Any]
 """The file of the last cell, the line's number, and an iterable of texts, none of them blank."""
@@ -21,26 +22,26 @@ _FORMATS[".json"] = "jsonl"
 
 def absolute_patterns(value: Any) -> str:
     """A flag's paths, made absolute, between commas."""
-    return ",".join(map(storage.absolute, _patterns(os.fspath(value))))
+    return ",".join(map(files.absolute, _patterns(os.fspath(value))))
 
 
 def _patterns(value: str) -> list[str]:
-    if storage.exists(os.path.expanduser(value)):
+    if files.exists(os.path.expanduser(value)):
         return [value]
     return [part.strip() for part in value.split(",") if part.strip()]
 
 
 def existing_files(value: str) -> list[str]:
-    return [path for pattern in _patterns(value) for path in storage.glob(pattern)]
+    return [path for pattern in _patterns(value) for path in files.glob(pattern)]
 
 
 def named_files(options: Mapping[str, Any], flag: str) -> list[LineRange]:
     for pattern in _patterns(options[flag]):
-        if not storage.glob(pattern):
+        if not files.glob(pattern):
             raise UserError(f"--{flag}: there is no file {pattern}. Check the path.")
     paths = existing_files(options[flag])
     for path in paths:
-        if not (storage.is_remote(path) or os.path.isfile(path)):
+        if not (files.is_remote(path) or os.path.isfile(path)):
             raise UserError(f"--{flag}: {path} is not a regular file. It is read more than once.")
     return [text_lines.whole_file(path) for path in paths]
 

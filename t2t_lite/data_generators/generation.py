@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 
 from t2t_lite.data_generators import data_folder, inventory, journal, sources
+from t2t_lite.readers import reading_log
 from t2t_lite.records import faults, workers
 from t2t_lite.records.job import DEFAULT_SEED, Job, available_cores, current_job, running
 from t2t_lite.records.manifest import DamagedDataError, Manifest
 from t2t_lite.records.tfrecord import DamagedShardError
-from t2t_lite.utils import model_hub, reading_log, registry, storage
+from t2t_lite.utils import files, model_hub, registry
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.files import PathLike
 
@@ -124,7 +125,7 @@ def _folder(path: PathLike) -> str:
 
 
 def _dataset_path(problem: Any, data_dir: str) -> str:
-    return storage.absolute(os.path.join(data_dir, problem.dataset_filename()))
+    return files.absolute(os.path.join(data_dir, problem.dataset_filename()))
 
 
 def _as_stored(problem: Any) -> Any:
@@ -152,7 +153,7 @@ def _job(problem: Any, request: _Request) -> Job:
         max_cases=request.max_cases,
         beam_options=request.beam_options,
         # Beside the data, since the system's temporary folder is often small or in memory.
-        spill_folder=None if storage.is_remote(request.data_dir) else request.data_dir,
+        spill_folder=None if files.is_remote(request.data_dir) else request.data_dir,
         dataset=_dataset_path(problem, request.data_dir),
     )
 
@@ -160,7 +161,7 @@ def _job(problem: Any, request: _Request) -> Job:
 def _ensure_data(problem: Any, request: _Request, write: Callable[[], None]) -> None:
     name = problem.dataset_filename()
     changes = journal.Journal(request.data_dir, name)
-    storage.make_folder(request.data_dir)
+    files.make_folder(request.data_dir)
     with faults.blaming(problem=problem.name):
         # Whole data is recognised without the lock, so that its folder may be read-only.
         if not changes.is_open and _is_up_to_date(problem, request, quiet=True):
@@ -215,7 +216,7 @@ def _check_same_request(
         if then.get(name) != value:
             was = f"without --{name}" if then.get(name) is None else f"with --{name}={then[name]}"
             raise UserError(f"{heading} {was}, and this run asks for {value}. {fix}")
-    known = {storage.absolute(sources.resolve(s, request.folders)) for s in manifest.sources}
+    known = {files.absolute(sources.resolve(s, request.folders)) for s in manifest.sources}
     added = [path for path in problem.named_files() if path not in known]
     if changed := added + sources.changed(manifest.sources, request.folders):
         raise UserError(f"{heading} before {', '.join(changed[:3])} changed. {fix}")
@@ -234,7 +235,7 @@ def _is_whole_without_manifest(problem: Any, data_dir: str) -> bool:
     prefix = problem.dataset_filename() + "-"
     leftovers = [
         name
-        for name in storage.names_in(data_dir)
+        for name in files.names_in(data_dir)
         if name.startswith(prefix + "unshuffled")
         or name.startswith(prefix)
         and "incomplete" in name
@@ -265,9 +266,9 @@ def _replace_data(
         settings["encoding"] = request.encoding or old.settings["encoding"]
     job = _job(problem, request)
     job.seed, job.max_cases = settings["random_seed"], settings["max_cases"]
-    job.shared_folder = storage.absolute(changes.scratch_folder)
+    job.shared_folder = files.absolute(changes.scratch_folder)
     job.on_new_vocabulary = changes.note_vocabulary
-    storage.make_folder(request.tmp_dir)
+    files.make_folder(request.tmp_dir)
     logger.info(f"Generating {problem.name} in {request.data_dir}.")
     with (
         changes.replacing(_learned_vocabularies(old, request.data_dir)),
@@ -295,8 +296,8 @@ def _learned_vocabularies(old: Manifest | None, data_dir: str) -> list[str]:
         name
         for name, recorded in (old.vocabularies if old else {}).items()
         if recorded["learned"]
-        and storage.exists(path := os.path.join(data_dir, name))
-        and storage.sha256(path) == recorded["sha256"]
+        and files.exists(path := os.path.join(data_dir, name))
+        and files.sha256_file(path) == recorded["sha256"]
     ]
 
 
@@ -341,8 +342,8 @@ def _generate_some_tasks(problem: Any, request: _Request, task_ids: Sequence[int
             raise UserError(f"Run t2t-datagen without task ids to mend {name} in {data_dir}.")
         return
     problem.configure(request.options, {})
-    storage.make_folder(data_dir)
-    storage.make_folder(request.tmp_dir)
+    files.make_folder(data_dir)
+    files.make_folder(request.tmp_dir)
     done_folder = os.path.join(data_dir, f".{name}.tasks")
     with (
         faults.blaming(problem=problem.name),
@@ -357,11 +358,11 @@ def _generate_some_tasks(problem: Any, request: _Request, task_ids: Sequence[int
         if count is None:  # Nobody knows how many there are; as in T2T, the shards decide.
             return
         for task_id in task_ids:
-            storage.write_bytes(os.path.join(done_folder, str(task_id)), b"")
-        left = set(map(str, range(count))) - set(storage.names_in(done_folder))
+            files.write_bytes(os.path.join(done_folder, str(task_id)), b"")
+        left = set(map(str, range(count))) - set(files.names_in(done_folder))
         logger.info(f"{count - len(left)} of the {count} tasks of {problem.name} are done.")
         if not left:
             inventory.take_inventory(
                 problem, request.folders, settings=request.settings, options={}, log=log, learned=[]
             ).write(data_dir, name)
-            storage.remove_folder(done_folder)
+            files.remove_folder(done_folder)

@@ -6,15 +6,16 @@ import random
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from t2t_lite.data_generators import downloads, encoded_samples, text_iterators
-from t2t_lite.data_generators.downloads import extract, gunzip_file, maybe_download
-from t2t_lite.data_generators.subword_encoder import SubwordTextEncoder
+from t2t_lite.data_generators import encoded_samples, text_iterators
+from t2t_lite.readers import downloads
+from t2t_lite.readers.downloads import extract, gunzip_file, maybe_download
 from t2t_lite.records import example, shards, streams, tfrecord, writing
 from t2t_lite.records.job import current_job
 from t2t_lite.records.packing import pack_examples
 from t2t_lite.records.shards import sharded_name
-from t2t_lite.utils import storage
+from t2t_lite.utils import files
 from t2t_lite.utils.files import PathLike
+from t2t_lite.vocab.subword_encoder import SubwordTextEncoder
 
 __all__ = [
     "UNSHUFFLED_SUFFIX",
@@ -82,7 +83,7 @@ def _final_name(path: PathLike) -> str:
 
 def outputs_exist(filenames: Iterable[PathLike]) -> str | None:
     """The first of the files that exists in its shuffled form."""
-    return next(filter(storage.exists, map(_final_name, filenames)), None)
+    return next(filter(files.exists, map(_final_name, filenames)), None)
 
 
 def to_example(dictionary: Mapping[str, Any]) -> Any:
@@ -101,7 +102,7 @@ def generate_files(
     It does nothing if all of the files exist.
     """
     paths = [os.fspath(name) for name in output_filenames]
-    if not all(storage.exists(_final_name(path)) for path in paths):
+    if not all(files.exists(_final_name(path)) for path in paths):
         rows = encoded_samples.as_rows(generator)
         writing.write_examples(
             rows, paths, shuffled=False, max_cases=max_cases, cycle=cycle_every_n
@@ -136,12 +137,12 @@ def shuffle_dataset(
     rewrite = (lambda records: extra_fn(list(records))) if extra_fn else None
     for paths in shards.by_split([os.fspath(name) for name in filenames]):
         targets = list(map(_final_name, paths))
-        if all(map(storage.exists, targets)) and not fresh >= set(paths):
+        if all(map(files.exists, targets)) and not fresh >= set(paths):
             continue
         counts = writing.shuffle_shards(paths, targets, rewrite)
         if targets != paths:
             for path, count in zip(paths, counts, strict=True):
-                storage.remove(path)
+                files.remove(path)
                 # T2T's shuffle draws these numbers, so a random generator after it expects that.
                 random.shuffle([None] * count)
 
@@ -182,7 +183,7 @@ def get_or_generate_vocab_inner(
 ) -> SubwordTextEncoder:
     """Loads the vocabulary file, or learns it from the generator's texts and stores it."""
     path = os.path.join(data_dir, vocab_filename) if data_dir and vocab_filename else None
-    if not (path and storage.exists(path)):
+    if not (path and files.exists(path)):
         logger.info(f"Learning a vocabulary of about {vocab_size:,} subwords.")
         encoder = SubwordTextEncoder.build_from_generator(
             generator, vocab_size, max_subtoken_length, reserved_tokens
@@ -218,7 +219,7 @@ def generate_lines_for_vocab(
         for path in downloads.fetch_members(tmp_dir, url, names):
             if path.endswith(".gz"):  # The spacing depends on the unpacked size.
                 gunzip_file(path, path := path.removesuffix(".gz"))
-            spacing = int(storage.size(path) / file_byte_budget / 2) + 1
+            spacing = int(files.size(path) / file_byte_budget / 2) + 1
             budget = file_byte_budget
             for number, line in enumerate(text_iterators.txt_line_iterator(path), 1):
                 if budget <= 0:
@@ -250,6 +251,6 @@ def get_or_generate_txt_vocab(
 ) -> SubwordTextEncoder:
     """A vocabulary from all lines of the files that the patterns match."""
     patterns = [filepatterns] if isinstance(filepatterns, str) else filepatterns
-    paths = (path for pattern in patterns for path in storage.glob(pattern) or [pattern])
+    paths = (path for pattern in patterns for path in files.glob(pattern) or [pattern])
     lines = (line for path in paths for line in text_iterators.txt_line_iterator(path))
     return get_or_generate_vocab_inner(data_dir, vocab_filename, vocab_size, lines)

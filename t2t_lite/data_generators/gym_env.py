@@ -6,7 +6,7 @@ from typing import Any
 
 from t2t_lite.data_generators.gym_env_problem import GymEnvProblem
 from t2t_lite.utils import registry
-from t2t_lite.utils.name_table import snake_case
+from t2t_lite.utils.registry import snake_case
 
 _GAMES = """
     air_raid alien amidar assault asterix asteroids atlantis bank_heist battle_zone beam_rider

@@ -11,14 +11,15 @@ import numpy as np
 from t2t_lite.data_generators import data_folder, episodes, example_parsing, image_utils
 from t2t_lite.data_generators.generation import manages_data
 from t2t_lite.data_generators.problem import Problem, SpaceID
-from t2t_lite.data_generators.text_encoder import ClassLabelEncoder
+from t2t_lite.readers import pictures
 from t2t_lite.records import faults, shards, workers, writing
 from t2t_lite.records.job import current_job
-from t2t_lite.utils import console, pictures
+from t2t_lite.utils import console
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.features import FeatureSpec, ModalityType, TaskSpec
 from t2t_lite.utils.files import PathLike
 from t2t_lite.utils.hparam import HParams
+from t2t_lite.vocab.text_encoder import ClassLabelEncoder
 
 logger = logging.getLogger(__name__)
 

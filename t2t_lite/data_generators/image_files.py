@@ -6,13 +6,14 @@ import logging
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from t2t_lite.data_generators import data_folder, image_utils, picture_folders
+from t2t_lite.data_generators import data_folder, image_utils
 from t2t_lite.data_generators.file_problems import HoldOut
 from t2t_lite.data_generators.generation import manages_data
 from t2t_lite.data_generators.problem import DatasetSplit
+from t2t_lite.readers import picture_folders, pictures, reading_log
 from t2t_lite.records import workers
 from t2t_lite.records.job import current_job
-from t2t_lite.utils import pictures, reading_log, registry, storage
+from t2t_lite.utils import files, registry
 from t2t_lite.utils.errors import UserError, did_you_mean
 
 logger = logging.getLogger(__name__)
@@ -41,7 +42,7 @@ class _FolderProblem(image_utils.ImageProblem):
     def configure(
         self, options: Mapping[str, Any], remembered: Mapping[str, Any]
     ) -> dict[str, Any]:
-        given = {n: v if n in _SETTINGS else storage.absolute(str(v)) for n, v in options.items()}
+        given = {n: v if n in _SETTINGS else files.absolute(str(v)) for n, v in options.items()}
         is_new = any(name.startswith("train_") for name in given)
         self._options = given if is_new else {**remembered, **given}
         used = {f"{label}_{kind}" for label in data_folder.SPLITS for kind in self._kinds_of(label)}

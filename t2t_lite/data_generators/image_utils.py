@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from t2t_lite.data_generators import data_folder, encoded_samples, example_parsing, text_encoder
+from t2t_lite.data_generators import data_folder, encoded_samples, example_parsing
 from t2t_lite.data_generators.example_parsing import StoredImage, StoredTensor, tensorflow
 from t2t_lite.data_generators.generation import manages_data
 from t2t_lite.data_generators.image_augmentation import (
@@ -18,11 +18,12 @@ from t2t_lite.data_generators.image_augmentation import (
     random_translation,
 )
 from t2t_lite.data_generators.problem import DatasetSplit, Problem, SpaceID
+from t2t_lite.readers import pictures
 from t2t_lite.records import faults, writing
-from t2t_lite.utils import pictures
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.features import ModalityType, TaskSpec
 from t2t_lite.utils.files import PathLike
+from t2t_lite.vocab import text_encoder
 
 __all__ = [
     "Image2ClassProblem",

@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from t2t_lite.data_generators import downloads
 from t2t_lite.data_generators.problem import DatasetSplit, TaskID
 from t2t_lite.data_generators.text_problems import Text2ClassProblem, VocabType
-from t2t_lite.utils import reading_log, registry, storage
-from t2t_lite.utils.text_lines import read_lines
+from t2t_lite.readers import downloads, reading_log
+from t2t_lite.readers.text_lines import read_lines
+from t2t_lite.utils import files, registry
 
 
 @registry.register_problem
@@ -41,7 +41,7 @@ class SentimentIMDB(Text2ClassProblem):
 
     def doc_generator(self, imdb_dir: str, dataset: str, include_label: bool = False) -> Iterator:
         for label, name in ((True, "pos"), (False, "neg")):
-            for path in storage.glob(os.path.join(imdb_dir, dataset, name, "*.txt")):
+            for path in files.glob(os.path.join(imdb_dir, dataset, name, "*.txt")):
                 # Unrecorded: the manifest would otherwise list 50,000 files.
                 with reading_log.recording():
                     text = "\n".join(read_lines(path)).strip()

@@ -12,7 +12,7 @@ import numpy as np
 from t2t_lite.data_generators import data_folder
 from t2t_lite.records import example, tfrecord, workers
 from t2t_lite.records.job import current_job
-from t2t_lite.utils import console, storage
+from t2t_lite.utils import console, files
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.features import TaskSpec
 
@@ -80,7 +80,7 @@ def stored_examples(problem: Any, path: str) -> Iterator[dict[str, list[Any]]]:
 
 
 def _read_shard(problem: Any, vocab_sizes: Mapping[str, int], path: str) -> SplitReport:
-    report = SplitReport(1, storage.size(path))
+    report = SplitReport(1, files.size(path))
     lengths: dict[str, Counter[int]] = {}
     for number, features in enumerate(stored_examples(problem, path), 1):
         for name, values in features.items():
@@ -154,5 +154,5 @@ def plot_lengths(report: SplitReport, title: str, max_length: int, path: str) ->
     kind = path.rpartition(".")[2].lower()
     if kind not in figure.canvas.get_supported_filetypes():
         raise UserError(f"Cannot draw {path}. End the name with .png, .svg or .pdf.")
-    with storage.atomic_writer(path) as stream:
+    with files.atomic_write(path, "wb") as stream:
         figure.savefig(stream, format=kind, dpi=120)

@@ -7,11 +7,12 @@ from typing import Any
 
 from t2t_lite.data_generators import data_folder, sources
 from t2t_lite.data_generators.generator_utils import UNSHUFFLED_SUFFIX
+from t2t_lite.readers import reading_log
 from t2t_lite.records import example, faults, shards, workers
 from t2t_lite.records.job import current_job
 from t2t_lite.records.manifest import Manifest
 from t2t_lite.records.stats import Stats
-from t2t_lite.utils import reading_log, storage
+from t2t_lite.utils import files
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.features import TaskSpec
 
@@ -33,7 +34,7 @@ def take_inventory(
     data_dir, read = folders["data_dir"], set(log.paths)
     found = _find_splits(problem, data_dir)
     spec, vocabulary_paths = _describe(problem, data_dir)
-    vocabulary_paths |= {storage.absolute(os.path.join(data_dir, name)) for name in learned}
+    vocabulary_paths |= {files.absolute(os.path.join(data_dir, name)) for name in learned}
     splits = {}
     for label, paths in found.items():
         with faults.blaming(split=label):
@@ -49,9 +50,9 @@ def take_inventory(
     vocabularies = {}
     for path in sorted(vocabulary_paths):
         place = sources.locate(path, {"data_dir": data_dir})
-        if place["folder"] and storage.exists(path):
+        if place["folder"] and files.exists(path):
             name = place["path"]
-            vocabularies[name] = {"sha256": storage.sha256(path), "learned": name in learned}
+            vocabularies[name] = {"sha256": files.sha256_file(path), "learned": name in learned}
     dropped = []
     for (path, reason), lines in sorted(log.skipped.items()):
         logger.warning(reading_log.describe_skipped(path, reason, lines))
@@ -69,7 +70,7 @@ def take_inventory(
 
 
 def _relative(path: str, data_dir: str) -> str:
-    return sources.locate(storage.absolute(path), {"data_dir": data_dir})["path"]
+    return sources.locate(files.absolute(path), {"data_dir": data_dir})["path"]
 
 
 def _without_path(shard: shards.Shard) -> dict[str, Any]:
@@ -78,7 +79,7 @@ def _without_path(shard: shards.Shard) -> dict[str, Any]:
 
 def _find_splits(problem: Any, data_dir: str) -> dict[str, list[str]]:
     name = problem.dataset_filename()
-    for file_name in storage.names_in(data_dir):
+    for file_name in files.names_in(data_dir):
         if file_name.startswith(f"{name}{UNSHUFFLED_SUFFIX}-"):
             raise UserError(
                 f"{problem.name}: generate_data left {file_name} unshuffled. "
@@ -105,7 +106,7 @@ def _describe(problem: Any, data_dir: str) -> tuple[TaskSpec | None, set[str]]:
         names = (
             getattr(e, "filename", None) for e in problem.get_feature_encoders(data_dir).values()
         )
-        paths = {storage.absolute(name) for name in names if isinstance(name, str)}
+        paths = {files.absolute(name) for name in names if isinstance(name, str)}
         spec = problem.task_spec(data_dir)
     except Exception as error:
         # T2T never calls these while generating, so they may rightly need a model's hparams.
@@ -117,11 +118,11 @@ def _describe(problem: Any, data_dir: str) -> tuple[TaskSpec | None, set[str]]:
 def _measure(paths: list[str]) -> tuple[list[shards.Shard], Stats]:
     """Uses what the job noted while writing, and reads only the other shards."""
     job = current_job()
-    unknown = {storage.absolute(path) for path in paths}
+    unknown = {files.absolute(path) for path in paths}
     parts: list[shards.Written] = []
     for written in reversed(job.written):
-        own = {storage.absolute(shard.path) for shard in written.shards}
-        is_current = own <= unknown and all(storage.size(s.path) == s.bytes for s in written.shards)
+        own = {files.absolute(shard.path) for shard in written.shards}
+        is_current = own <= unknown and all(files.size(s.path) == s.bytes for s in written.shards)
         if written.stats and is_current:
             parts.insert(0, written)
             unknown -= own
@@ -130,7 +131,7 @@ def _measure(paths: list[str]) -> tuple[list[shards.Shard], Stats]:
     for part in parts:
         stats.add(part.stats or Stats(), renumber=True)
     listed = (shard for part in parts for shard in part.shards)
-    return sorted(listed, key=lambda shard: storage.absolute(shard.path)), stats
+    return sorted(listed, key=lambda shard: files.absolute(shard.path)), stats
 
 
 def _check(stats: Stats, spec: TaskSpec | None, heading: str) -> None:

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 
 from t2t_lite.data_generators.data_folder import JOURNAL_SUFFIX
 from t2t_lite.records import manifest
-from t2t_lite.utils import files, storage
+from t2t_lite.utils import files
 from t2t_lite.utils.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ FORMAT_VERSION = 1
 @contextmanager
 def locked(data_dir: str, name: str) -> Iterator[None]:
     """Waits until no other process is making this data. Object stores have no such lock."""
-    if storage.is_remote(data_dir):
+    if files.is_remote(data_dir):
         yield
         return
     import filelock
@@ -52,7 +52,7 @@ class Journal:
 
     @property
     def is_open(self) -> bool:
-        return storage.exists(self._path)
+        return files.exists(self._path)
 
     @contextmanager
     def replacing(self, learned_vocabularies: list[str]) -> Iterator[None]:
@@ -60,9 +60,9 @@ class Journal:
         try:
             self._save(is_writing=False)
             old = [self._manifest_name, *self._shard_names(), *self._unshared(learned_vocabularies)]
-            for name in filter(set(storage.names_in(self._data_dir)).__contains__, old):
-                storage.make_folder(self._previous)
-                storage.move(self._in_folder(name), os.path.join(self._previous, name))
+            for name in filter(set(files.names_in(self._data_dir)).__contains__, old):
+                files.make_folder(self._previous)
+                files.move(self._in_folder(name), os.path.join(self._previous, name))
             self._save(is_writing=True)
             yield
         except BaseException:
@@ -73,7 +73,7 @@ class Journal:
 
     def note_vocabulary(self, path: str) -> None:
         folder, name = os.path.split(path)
-        if folder.rstrip("/") == storage.absolute(self._data_dir).rstrip("/"):
+        if folder.rstrip("/") == files.absolute(self._data_dir).rstrip("/"):
             self.new_vocabularies.append(name)
             self._save(is_writing=True)
 
@@ -82,39 +82,39 @@ class Journal:
         if not self.is_open:
             return
         try:
-            state = json.loads(storage.read_bytes(self._path))
+            state = json.loads(files.read_bytes(self._path))
         except ValueError:
             raise UserError(f"{self._path} is damaged. Delete it, and add --overwrite.") from None
         files.check_format_version(self._path, state.get("format_version"), FORMAT_VERSION)
         self.new_vocabularies = state["vocabularies"]
-        if state["is_writing"] and storage.exists(self._in_folder(self._manifest_name)):
+        if state["is_writing"] and files.exists(self._in_folder(self._manifest_name)):
             self._keep_old_vocabularies()
         else:
             if state["is_writing"]:
                 for name in [*self._shard_names(), *self._unshared(state["vocabularies"])]:
-                    storage.remove(self._in_folder(name))
+                    files.remove(self._in_folder(name))
                 self._save(is_writing=False)
-            for name in sorted(storage.names_in(self._previous), key=self._manifest_name.__eq__):
-                storage.move(os.path.join(self._previous, name), self._in_folder(name))
+            for name in sorted(files.names_in(self._previous), key=self._manifest_name.__eq__):
+                files.move(os.path.join(self._previous, name), self._in_folder(name))
         ours = "|".join(map(re.escape, [self._name, *state["vocabularies"]]))
-        for name in storage.names_in(self._data_dir):
+        for name in files.names_in(self._data_dir):
             if re.fullmatch(rf"\.({ours})[-.].*\.incomplete", name):
-                storage.remove(self._in_folder(name))
-        storage.remove_folder(self._previous)
-        storage.remove_folder(self.scratch_folder)
-        storage.remove(self._path)
+                files.remove(self._in_folder(name))
+        files.remove_folder(self._previous)
+        files.remove_folder(self.scratch_folder)
+        files.remove(self._path)
         self.new_vocabularies = []
 
     def _keep_old_vocabularies(self) -> None:
-        for name in storage.names_in(self._previous):
+        for name in files.names_in(self._previous):
             old, path = os.path.join(self._previous, name), self._in_folder(name)
             if name == self._manifest_name or self._is_shard(name):
                 continue
-            if not storage.exists(path):
-                storage.move(old, path)
-            elif (digest := storage.sha256(old)) != storage.sha256(path):
+            if not files.exists(path):
+                files.move(old, path)
+            elif (digest := files.sha256_file(old)) != files.sha256_file(path):
                 kept = f"{path}.replaced-{digest[:8]}"
-                storage.move(old, kept)
+                files.move(old, kept)
                 logger.warning(
                     f"The vocabulary {path} was learned again and differs, so models trained on "
                     f"the old data do not fit the new. The old one is now {kept}."
@@ -123,7 +123,7 @@ class Journal:
     def _unshared(self, vocabularies: list[str]) -> list[str]:
         """Those that no other problem's data was encoded with."""
         shared: set[str] = set()
-        for name in storage.names_in(self._data_dir) if vocabularies else []:
+        for name in files.names_in(self._data_dir) if vocabularies else []:
             if name.endswith(manifest.SUFFIX) and name != self._manifest_name:
                 with suppress(UserError):
                     other = manifest.Manifest.read(
@@ -137,11 +137,11 @@ class Journal:
         return bool(re.fullmatch(re.escape(self._name) + splits, name))
 
     def _shard_names(self) -> list[str]:
-        return list(filter(self._is_shard, storage.names_in(self._data_dir)))
+        return list(filter(self._is_shard, files.names_in(self._data_dir)))
 
     def _in_folder(self, name: str) -> str:
         return os.path.join(self._data_dir, name)
 
     def _save(self, is_writing: bool) -> None:
         state = {"is_writing": is_writing, "vocabularies": self.new_vocabularies}
-        storage.write_json(self._path, {"format_version": FORMAT_VERSION, **state})
+        files.write_json(self._path, {"format_version": FORMAT_VERSION, **state})

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from t2t_lite.data_generators import downloads, image_utils
+from t2t_lite.data_generators import image_utils
 from t2t_lite.data_generators.problem import DatasetSplit
-from t2t_lite.utils import reading_log, registry, storage
+from t2t_lite.readers import downloads, reading_log
+from t2t_lite.utils import files, registry
 from t2t_lite.utils.errors import UserError
 
 _URL = "https://storage.googleapis.com/cvdf-datasets/mnist/"
@@ -28,7 +29,7 @@ _HELD_OUT = 5000
 
 def _read_idx(path: str, rank: int) -> np.ndarray:
     reading_log.note_read(path)
-    content = storage.read_bytes(path)
+    content = files.read_bytes(path)
     try:
         content = gzip.decompress(content) if content[:2] == b"\x1f\x8b" else content
         magic, *shape = struct.unpack_from(f">{1 + rank}I", content)

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from t2t_lite.readers import pictures
 from t2t_lite.records import example, tfrecord
-from t2t_lite.utils import pictures, storage
+from t2t_lite.utils import files
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.features import ModalityType, TaskSpec
 
@@ -82,6 +83,6 @@ def draw(problem: Any, paths: Sequence[str], spec: TaskSpec, path: str) -> str:
         )
         axes.set_title(str(title)[:24], fontsize=9, parse_math=False)
         axes.set_axis_off()
-    with storage.atomic_writer(path) as stream:
+    with files.atomic_write(path, "wb") as stream:
         figure.savefig(stream, format=kind, dpi=100)
     return f"{len(chosen)} examples"

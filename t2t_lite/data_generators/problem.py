@@ -5,8 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from t2t_lite.data_generators import data_folder, example_parsing, generator_utils, text_encoder
-from t2t_lite.data_generators.encoder_store import vocab_size_of
+from t2t_lite.data_generators import data_folder, example_parsing, generator_utils
 from t2t_lite.data_generators.example_parsing import preprocess_example_common
 from t2t_lite.data_generators.problem_ids import DatasetSplit, SpaceID, TaskID
 from t2t_lite.utils.errors import UserError
@@ -14,7 +13,9 @@ from t2t_lite.utils.features import FeatureSpec, ModalityType, TaskSpec
 from t2t_lite.utils.files import PathLike
 from t2t_lite.utils.hparam import HParams
 from t2t_lite.utils.metrics import Metrics
-from t2t_lite.utils.name_table import snake_case
+from t2t_lite.utils.registry import snake_case
+from t2t_lite.vocab import text_encoder
+from t2t_lite.vocab.encoder_store import vocab_size_of
 
 __all__ = [
     "DatasetSplit",

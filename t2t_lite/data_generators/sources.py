@@ -4,13 +4,13 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from t2t_lite.utils import storage
+from t2t_lite.utils import files
 
 
 def locate(path: str, folders: Mapping[str, str]) -> dict[str, Any]:
     """A path relative to the first of the named folders that holds it, so that those can move."""
     for name, folder in folders.items():
-        prefix = os.path.join(storage.absolute(folder), "")
+        prefix = os.path.join(files.absolute(folder), "")
         if path.startswith(prefix):
             return {"folder": name, "path": path.removeprefix(prefix)}
     return {"folder": None, "path": path}
@@ -22,7 +22,7 @@ def resolve(source: Mapping[str, Any], folders: Mapping[str, str]) -> str:
 
 def fingerprints(paths: Iterable[str], folders: Mapping[str, str]) -> list[dict[str, Any]]:
     return [
-        {**locate(path, folders), "bytes": storage.size(path), "sha256": storage.sha256(path)}
+        {**locate(path, folders), "bytes": files.size(path), "sha256": files.sha256_file(path)}
         for path in sorted(filter(_is_file, paths))
     ]
 
@@ -34,10 +34,10 @@ def changed(sources: Iterable[Mapping[str, Any]], folders: Mapping[str, str]) ->
         path
         for path, source in found
         if _is_file(path)
-        and (storage.size(path) != source["bytes"] or storage.sha256(path) != source["sha256"])
+        and (files.size(path) != source["bytes"] or files.sha256_file(path) != source["sha256"])
     ]
 
 
 def _is_file(path: str) -> bool:
     """Not a pipe, which cannot be read twice."""
-    return storage.exists(path) if storage.is_remote(path) else os.path.isfile(path)
+    return files.exists(path) if files.is_remote(path) else os.path.isfile(path)

@@ -7,25 +7,20 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from t2t_lite.data_generators import (
-    conll,
-    downloads,
-    encoder_base,
-    example_parsing,
-    file_rows,
-    word_tags,
-)
+from t2t_lite.data_generators import example_parsing, file_rows
 from t2t_lite.data_generators.encoded_samples import field_of
 from t2t_lite.data_generators.file_problems import FileProblem
 from t2t_lite.data_generators.problem import DatasetSplit
-from t2t_lite.data_generators.subword_encoder import checked_text
 from t2t_lite.data_generators.text_base import Text2TextProblem
-from t2t_lite.data_generators.word_tags import TagEncoder
+from t2t_lite.readers import conll, downloads, text_lines
 from t2t_lite.records import faults
-from t2t_lite.utils import registry, storage, text_lines
+from t2t_lite.utils import files, registry
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.features import ModalityType
 from t2t_lite.utils.metrics import Metrics
+from t2t_lite.vocab import encoder_base, word_tags
+from t2t_lite.vocab.subword_encoder import checked_text
+from t2t_lite.vocab.word_tags import TagEncoder
 
 logger = logging.getLogger(__name__)
 
@@ -75,7 +70,7 @@ class TaggingProblem(Text2TextProblem):
     def generate_encoded_samples(
         self, data_dir: Any, tmp_dir: Any, dataset_split: Any
     ) -> Iterable[Any]:
-        if not storage.exists(path := self._tags_path(data_dir)):
+        if not files.exists(path := self._tags_path(data_dir)):
             tags = sorted(self._training_tags(data_dir, tmp_dir))
             if not 1 < len(tags) <= _MOST_TAGS:
                 raise UserError(

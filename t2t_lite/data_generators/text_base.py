@@ -6,23 +6,16 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from t2t_lite.data_generators import (
-    data_folder,
-    encoded_samples,
-    encoder_base,
-    example_parsing,
-    generator_utils,
-    pretrained_encoder,
-    text_encoder,
-)
+from t2t_lite.data_generators import data_folder, encoded_samples, example_parsing, generator_utils
 from t2t_lite.data_generators.encoded_samples import EncodedSamples, TextField
 from t2t_lite.data_generators.generation import manages_data
 from t2t_lite.data_generators.problem import DatasetSplit, Problem
 from t2t_lite.records import faults, packing, streams, writing
-from t2t_lite.utils import storage
+from t2t_lite.utils import files
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.features import ModalityType
 from t2t_lite.utils.metrics import Metrics
+from t2t_lite.vocab import encoder_base, pretrained_encoder, text_encoder
 
 
 class VocabType:
@@ -165,9 +158,9 @@ class Text2TextProblem(Problem):
     def _pretrained_vocab(self, data_dir: Any) -> Any:
         path = os.path.join(data_dir, f"vocab.{self.dataset_filename()}.pretrained")
         source = self._pretrained
-        if source and not storage.exists(path):
+        if source and not files.exists(path):
             encoder_base.write_vocabulary(path, pretrained_encoder.vocabulary_of(source))
-        if source is None and storage.exists(path):
+        if source is None and files.exists(path):
             manifest = data_folder.read_manifest(self, data_dir)
             source = manifest.options.get("pretrained") if manifest else None
         return pretrained_encoder.PretrainedEncoder(path) if source else None
@@ -190,7 +183,7 @@ class Text2TextProblem(Problem):
             return other.get_or_create_vocab(data_dir, tmp_dir)
         size, reserved = self.approx_vocab_size, list(self.additional_reserved_tokens)
         if kind == VocabType.SENTENCEPIECE:
-            if not (force_get or storage.exists(path)):
+            if not (force_get or files.exists(path)):
                 texts = self.generate_text_for_vocab(data_dir, tmp_dir)
                 learn = text_encoder.SentencePieceEncoder.build_from_generator
                 learn(texts, size, reserved).store_to_file(path)

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from t2t_lite.data_generators import encoded_samples, example_parsing, text_encoder, text_iterators
+from t2t_lite.data_generators import encoded_samples, example_parsing, text_iterators
 from t2t_lite.data_generators.encoded_samples import EncodedSamples, TextField, field_of
 from t2t_lite.data_generators.problem import DatasetSplit, SpaceID
-from t2t_lite.data_generators.subword_encoder import checked_text
 from t2t_lite.data_generators.text_base import (
     Text2TextProblem,
     VocabType,
@@ -31,10 +30,12 @@ from t2t_lite.data_generators.text_iterators import (
 )
 from t2t_lite.data_generators.text_tasks import ChoppedTextProblem, DistributedText2TextProblem
 from t2t_lite.records import faults
-from t2t_lite.utils import registry, storage
+from t2t_lite.utils import files, registry
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.features import ModalityType
 from t2t_lite.utils.metrics import Metrics
+from t2t_lite.vocab import text_encoder
+from t2t_lite.vocab.subword_encoder import checked_text
 
 __all__ = [
     "ChoppedTextProblem",
@@ -250,7 +251,7 @@ class Text2textTmpdir(Text2TextProblem):
 
 def _plain_or_gz(folder: str, name: str) -> str:
     path = os.path.join(folder, name)
-    return path + ".gz" if not storage.exists(path) and storage.exists(path + ".gz") else path
+    return path + ".gz" if not files.exists(path) and files.exists(path + ".gz") else path
 
 
 class Text2TextRemotedir(Text2textTmpdir):
@@ -277,7 +278,7 @@ class Text2textTmpdirTokens(Text2textTmpdir):
 
     def generate_samples(self, data_dir: Any, tmp_dir: Any, dataset_split: Any) -> Iterable[Any]:
         path = os.path.join(data_dir, self.vocab_filename)
-        if not storage.exists(path):
+        if not files.exists(path):
             tokens = [self.oov_token, *_listed_tokens(_plain_or_gz(tmp_dir, "vocab.txt"))]
             text_encoder.TokenTextEncoder(None, vocab_list=tokens).store_to_file(path)
         return super().generate_samples(data_dir, tmp_dir, dataset_split)

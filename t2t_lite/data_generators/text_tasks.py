@@ -7,11 +7,11 @@ from typing import Any
 from t2t_lite.data_generators import encoded_samples, generator_utils
 from t2t_lite.data_generators.problem import DatasetSplit
 from t2t_lite.data_generators.text_base import Text2TextProblem
+from t2t_lite.readers.text_lines import read_lines
 from t2t_lite.records import faults
-from t2t_lite.utils import storage
+from t2t_lite.utils import files
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.metrics import Metrics
-from t2t_lite.utils.text_lines import read_lines
 
 
 class _ShardPerTask(Text2TextProblem):
@@ -132,8 +132,8 @@ class ChoppedTextProblem(_ShardPerTask):
 
     def filepath_to_unicode_strings(self, filepath: str) -> Iterator[str]:
         """A file's text, in one or more parts that are encoded apart."""
-        with storage.open_binary(filepath) as stream:
-            stream.seek(max(0, storage.size(filepath) - 1))
+        with files.open_binary(filepath) as stream:
+            stream.seek(max(0, files.size(filepath) - 1))
             ending = "\n" if stream.read() == b"\n" else ""
         yield "\n".join(read_lines(filepath)) + ending
 

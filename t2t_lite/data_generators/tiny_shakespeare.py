@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from typing import Any
 
-from t2t_lite.data_generators import downloads
 from t2t_lite.data_generators.problem import DatasetSplit
 from t2t_lite.data_generators.text_problems import Text2SelfProblem, VocabType
+from t2t_lite.readers import downloads
+from t2t_lite.readers.text_lines import read_lines
 from t2t_lite.utils import registry
-from t2t_lite.utils.text_lines import read_lines
 
 _URL = "https://raw.githubusercontent.com/karpathy/char-rnn/master/data/tinyshakespeare/input.txt"
 _SHA256 = "86c4e6aa9db7c042ec79f339dcb96d42b0075e16b8fc2e86bf0ca57e2dc565ed"

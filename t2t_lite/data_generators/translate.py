@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from t2t_lite.data_generators import downloads, generator_utils, sources, text_iterators
+from t2t_lite.data_generators import generator_utils, sources, text_iterators
 from t2t_lite.data_generators.problem import DatasetSplit
 from t2t_lite.data_generators.text_problems import Text2TextProblem, text2text_txt_iterator
-from t2t_lite.utils import reading_log, storage, text_lines
+from t2t_lite.readers import downloads, reading_log, text_lines
+from t2t_lite.utils import files
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.files import PathLike
 
@@ -80,19 +81,19 @@ def compile_data(
     stem = os.path.join(tmp_dir, filename)
     encoding = reading_log.default_encoding()
     recipe = {"format_version": _STAMP_VERSION, "datasets": repr(datasets), "encoding": encoding}
-    if storage.exists(stem + ".lang1") and storage.exists(stem + ".lang2"):
-        if not storage.exists(stem + ".json"):
+    if files.exists(stem + ".lang1") and files.exists(stem + ".lang2"):
+        if not files.exists(stem + ".json"):
             return stem
         with suppress(ValueError, KeyError):
-            stamp = json.loads(storage.read_bytes(stem + ".json"))
+            stamp = json.loads(files.read_bytes(stem + ".json"))
             if stamp["recipe"] == recipe and not sources.changed(stamp["sources"], {}):
                 reading_log.replay(stamp["log"])
                 return stem
-    storage.write_json(stem + ".json", {})  # Until the stamp is filled in, the files are stale.
+    files.write_json(stem + ".json", {})  # Until the stamp is filled in, the files are stale.
     with (
         reading_log.recording(encoding) as log,
-        storage.atomic_writer(stem + ".lang1") as first,
-        storage.atomic_writer(stem + ".lang2") as second,
+        files.atomic_write(stem + ".lang1", "wb") as first,
+        files.atomic_write(stem + ".lang2", "wb") as second,
     ):
         if encoding:  # The mark says that --encoding does not apply to these two.
             first.write(codecs.BOM_UTF8)
@@ -102,7 +103,7 @@ def compile_data(
                 first.write(source.encode() + b"\n")
                 second.write(target.encode() + b"\n")
     stamp = {"recipe": recipe, "sources": sources.fingerprints(log.paths, {}), "log": log.to_json()}
-    storage.write_json(stem + ".json", stamp)
+    files.write_json(stem + ".json", stamp)
     reading_log.replay(stamp["log"])
     return stem
 

@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from t2t_lite.data_generators import downloads, text_iterators
+from t2t_lite.data_generators import text_iterators
 from t2t_lite.data_generators.problem import DatasetSplit
 from t2t_lite.data_generators.text_problems import Text2TextProblem, VocabType
 from t2t_lite.data_generators.translate import TranslateProblem
+from t2t_lite.readers import downloads
 from t2t_lite.utils import registry
 
 

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from t2t_lite.data_generators import downloads
 from t2t_lite.data_generators.problem import DatasetSplit
 from t2t_lite.data_generators.text_problems import Text2ClassProblem, txt_line_iterator
+from t2t_lite.readers import downloads
 from t2t_lite.utils import registry
 from t2t_lite.utils.errors import UserError
 

@@ -1,1 +1,1 @@
-"""Using a trained model: search, prediction, scores, export and serving."""
+"""Using a trained model: search, the Predictor and the decode loop."""

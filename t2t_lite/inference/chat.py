@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from t2t_lite.data_generators.dialog_encoder import TURN_SEPARATOR, join_turns
 from t2t_lite.inference.predictor import Hypothesis, Predictor
+from t2t_lite.vocab.dialog_encoder import TURN_SEPARATOR, join_turns
 
 
 class ChatPredictor(Predictor):

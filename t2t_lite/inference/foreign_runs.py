@@ -5,8 +5,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-from t2t_lite.data_generators import encoder_store
-from t2t_lite.data_generators.text_encoder import SubwordTextEncoder
 from t2t_lite.runs import foreign
 from t2t_lite.runs.description import HPARAMS_FILE, RunDescription
 from t2t_lite.runs.weights import MODEL_PREFIX, Arrays
@@ -15,6 +13,8 @@ from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.features import FeatureSpec, ModalityType, TaskSpec
 from t2t_lite.utils.hparam import HParams
 from t2t_lite.utils.hparams_lib import create_hparams
+from t2t_lite.vocab import encoder_store
+from t2t_lite.vocab.text_encoder import SubwordTextEncoder
 
 logger = logging.getLogger(__name__)
 

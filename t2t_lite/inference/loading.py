@@ -8,15 +8,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from t2t_lite.data_generators import encoder_store
-from t2t_lite.data_generators.dialog_encoder import DialogEncoder
 from t2t_lite.inference import conversion_cache
 from t2t_lite.inference.chat import ChatPredictor
-from t2t_lite.inference.export import folder as export_folder
 from t2t_lite.inference.foreign_runs import describe_t2t_run
 from t2t_lite.inference.options import ENGINES
 from t2t_lite.inference.predictor import Predictor
 from t2t_lite.inference.tagger import Tagger
+from t2t_lite.runs import exports as export_folder
 from t2t_lite.runs import foreign, weights
 from t2t_lite.runs.description import RunDescription
 from t2t_lite.utils import registry
@@ -24,7 +22,8 @@ from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.features import ModalityType, TaskSpec
 from t2t_lite.utils.files import PathLike
 from t2t_lite.utils.hparams_lib import create_hparams
-from t2t_lite.utils.usr_dir import import_usr_dir
+from t2t_lite.vocab import encoder_store
+from t2t_lite.vocab.dialog_encoder import DialogEncoder
 
 logger = logging.getLogger(__name__)
 
@@ -65,16 +64,10 @@ def _reads_text(spec: TaskSpec) -> bool:
     return inputs is None or inputs.modality == ModalityType.SYMBOL
 
 
-def load(folder: PathLike, checkpoint: PathLike | None = None, **options: Any) -> Any:
-    """The trained model in `folder`, ready to `predict`. The arguments are `open_run`'s."""
-    return open_run(folder, checkpoint, **options).predictor()
-
-
 def open_run(
     folder: PathLike | None,
     checkpoint: PathLike | None = None,
     *,
-    usr_dir: PathLike | None = None,
     data_dir: PathLike | None = None,
     problem: str | None = None,
     model: str | None = None,
@@ -84,12 +77,11 @@ def open_run(
 ) -> LoadedRun:
     """Reads the folder and never writes to it.
 
-    `checkpoint` is "best", a step or a path; the default is the newest. `usr_dir` is needed for
-    a plug-in's model or encoder. `hparams` overrides the stored ones. The other arguments
+    `checkpoint` is "best", a step or a path; the default is the newest.
+    `hparams` overrides the stored ones. The other arguments
     complete a T2T folder; one of ours describes itself. `engine` is one of ENGINES; by default
     "tensorflow", or "ctranslate2" for a folder that was exported to it.
     """
-    import_usr_dir(usr_dir)
     folder, checkpoint = locate(folder, checkpoint)
     if engine not in (None, *ENGINES):
         raise UserError(f"There is no engine {engine!r}. Use one of {', '.join(ENGINES)}.")
@@ -108,10 +100,10 @@ def open_run(
         run = _open_weights(folder, checkpoint, *choices)
         converted = conversion_cache.place_for(folder, run.checkpoint, choices)
         logger.info(f"Converting {run.checkpoint.name} for CTranslate2, once, into {converted}.")
-        from t2t_lite.inference.export import ctranslate2_model
+        from t2t_lite.inference import ctranslate2_conversion
 
         try:
-            ctranslate2_model.write(run, converted)
+            ctranslate2_conversion.write(run, converted)
         except OSError:
             if not converted.exists():  # Else another process has just made it.
                 raise

@@ -16,10 +16,11 @@ from t2t_lite.data_generators import picture_examples
 from t2t_lite.inference.loading import LoadedRun
 from t2t_lite.inference.picture_predictors import Labeller, Painter, WorldModel
 from t2t_lite.inference.text_files import on_one_line
-from t2t_lite.utils import files, pictures, registry, storage
+from t2t_lite.readers import pictures
+from t2t_lite.readers.text_lines import read_lines
+from t2t_lite.utils import files, registry
 from t2t_lite.utils.console import printable
 from t2t_lite.utils.errors import UserError
-from t2t_lite.utils.text_lines import read_lines
 
 logger = logging.getLogger(__name__)
 
@@ -66,7 +67,7 @@ def decode(run: LoadedRun, request: Request) -> None:
 def _from_files(source: str) -> Iterator[_Item]:
     """A picture, a folder, patterns between commas, or as in T2T a text file of paths."""
     for pattern in [source] if os.path.exists(source) else source.split(","):
-        if not (matches := storage.glob(os.path.expanduser(pattern))):
+        if not (matches := files.glob(os.path.expanduser(pattern))):
             raise UserError(f"There is no file {pattern}. Check the path.")
         for path in matches:
             if os.path.isdir(path):
@@ -140,7 +141,7 @@ def _write_pictures(predictor: Painter, items: Iterable[_Item], request: Request
         for role, image in shown.items():
             if image is not None:
                 name = f"{number:05d}.{role}.png"
-                storage.write_bytes(folder / name, pictures.to_png(image))
+                files.write_bytes(folder / name, pictures.to_png(image))
                 cells.append(f'<img src="{name}" alt="{role}" loading="lazy">')
         rows.append("".join(f"<td>{cell}</td>" for cell in cells))
     titles = ["", "Input", "Output"] + ["Target"] * (not request.source)

@@ -9,7 +9,7 @@ import numpy as np
 
 from t2t_lite.inference.id_lists import log_softmax
 from t2t_lite.layers.convolutions import signed
-from t2t_lite.utils import pictures
+from t2t_lite.readers import pictures
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.features import ModalityType
 from t2t_lite.utils.tf_import import tf

@@ -5,7 +5,6 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from t2t_lite.data_generators import encoder_store
 from t2t_lite.inference.loading import LoadedRun
 from t2t_lite.inference.options import OutputOptions
 from t2t_lite.inference.predictor import Hypothesis
@@ -13,6 +12,7 @@ from t2t_lite.inference.text_files import on_one_line, write_decodes
 from t2t_lite.utils import files, registry
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.tf_import import tf
+from t2t_lite.vocab import encoder_store
 
 
 def decode_split(

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from t2t_lite.data_generators import word_tags
 from t2t_lite.inference.id_lists import batches_by_length, log_softmax
 from t2t_lite.inference.predictor import Hypothesis, Predictor
 from t2t_lite.utils.errors import UserError
+from t2t_lite.vocab import word_tags
 
 _SENTENCES_AT_ONCE = 1024
 _TOKENS_PER_BATCH = 4096

@@ -11,9 +11,9 @@ from typing import IO, Any
 
 from t2t_lite.inference.options import OutputOptions
 from t2t_lite.inference.predictor import Hypothesis, Predictor
+from t2t_lite.readers.text_lines import read_lines
 from t2t_lite.utils import console, files
 from t2t_lite.utils.errors import UserError
-from t2t_lite.utils.text_lines import read_lines
 
 logger = logging.getLogger(__name__)
 

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from t2t_lite.layers import initializers, probes
+from t2t_lite.layers.base import BaseLayer
 from t2t_lite.layers.basics import Dense, Dropout
-from t2t_lite.layers.block import Block
 from t2t_lite.utils.tf_import import tf
 
 
@@ -20,7 +20,7 @@ def bias_allowing(allowed: tf.Tensor) -> tf.Tensor:
     return tf.where(allowed, 0.0, -1e9)[:, None]
 
 
-class Attention(Block):
+class Attention(BaseLayer):
     def __init__(
         self,
         size: int,

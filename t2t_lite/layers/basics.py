@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from t2t_lite.layers import initializers, randomness
-from t2t_lite.layers.block import Block
+from t2t_lite.layers.base import BaseLayer
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.tf_import import tf
 
@@ -21,7 +21,7 @@ def linear(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor | None = None) -> tf
     return tf.reshape(y, [*leading, kernel.shape[1]])
 
 
-class Dense(Block):
+class Dense(BaseLayer):
     """`bias` is the bias's first value, or None for no bias."""
 
     def __init__(self, input_size: int, size: int, bias: float | None = 0.0) -> None:
@@ -35,7 +35,7 @@ class Dense(Block):
         return linear(x, self.kernel, self.bias)
 
 
-class LayerNorm(Block):
+class LayerNorm(BaseLayer):
     def __init__(self, size: int, epsilon: float) -> None:
         super().__init__()
         self.epsilon = epsilon
@@ -59,7 +59,7 @@ class Dropout:
         return randomness.dropout(x, self.rate, self.shared_axes)
 
 
-class Steps(Block):
+class Steps(BaseLayer):
     """What comes before or after a sublayer: n(ormalize), d(ropout), a(dd its input)."""
 
     def __init__(self, letters: str, size: int, dropout: Dropout, epsilon: float) -> None:

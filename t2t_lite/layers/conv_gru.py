@@ -3,13 +3,13 @@
 import numpy as np
 
 from t2t_lite.layers import initializers, randomness
+from t2t_lite.layers.base import BaseLayer
 from t2t_lite.layers.basics import linear
-from t2t_lite.layers.block import Block
 from t2t_lite.layers.sequences import shifted
 from t2t_lite.utils.tf_import import tf
 
 
-class Convolution(Block):
+class Convolution(BaseLayer):
     def __init__(self, width: int, size: int, bias: float) -> None:
         super().__init__()
         self.kernel = self.new_weight("kernel", initializers.kernel(width, 1, size, size))
@@ -25,7 +25,7 @@ def convolve(x: tf.Tensor, *convolutions: Convolution) -> list[tf.Tensor]:
     return tf.split(linear(windows, kernel, bias), len(convolutions), -1)
 
 
-class ConvGRU(Block):
+class ConvGRU(BaseLayer):
     """Kaiser and Sutskever's cell. `cutoff` above 1 lets a gate reach exactly 0 and 1."""
 
     def __init__(self, width: int, size: int, cutoff: float) -> None:
@@ -46,7 +46,7 @@ class ConvGRU(Block):
         return tf.clip_by_value(self.cutoff * tf.sigmoid(x) - (self.cutoff - 1) / 2, 0.0, 1.0)
 
 
-class DiagonalConvGRU(Block):
+class DiagonalConvGRU(BaseLayer):
     """Freivalds and Liepins's cell: hard nonlinearities, and a state that moves as it is kept.
 
     A third of the channels is carried from the left neighbour and a third from the right.

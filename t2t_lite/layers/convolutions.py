@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from t2t_lite.layers import initializers, randomness
-from t2t_lite.layers.block import Block
-from t2t_lite.utils.keras_import import keras
-from t2t_lite.utils.tf_import import tf
+from t2t_lite.layers.base import BaseLayer
+from t2t_lite.utils.tf_import import keras, tf
 
 
 def signed(pixels: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
@@ -33,7 +32,7 @@ def in_rows_of_two(function: Callable[..., Any], *batches: tf.Tensor) -> Any:
     return tf.nest.map_structure(lambda result: result[:count], results)
 
 
-class Conv(Block):
+class Conv(BaseLayer):
     def __init__(
         self, inputs: int, filters: int, size: int = 3, stride: int = 1, bias: float | None = None
     ) -> None:
@@ -65,7 +64,7 @@ class UpConv(Conv):
         return tf.nn.depth_to_space(super().call(x, frozen), 2)
 
 
-class BatchNorm(Block):
+class BatchNorm(BaseLayer):
     """Training uses each device's own batch. The first device's running averages are saved."""
 
     def __init__(self, size: int, momentum: float = 0.9, scale: float = 1.0) -> None:
@@ -100,7 +99,7 @@ class BatchNorm(Block):
         return tf.cast(y, x.dtype)
 
 
-class NormedConv(Block):
+class NormedConv(BaseLayer):
     def __init__(
         self, inputs: int, filters: int, size: int = 3, stride: int = 1, scale: float = 1.0
     ) -> None:

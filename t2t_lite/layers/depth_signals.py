@@ -3,8 +3,8 @@
 import dataclasses
 
 from t2t_lite.layers import initializers, randomness
+from t2t_lite.layers.base import BaseLayer
 from t2t_lite.layers.basics import Dense
-from t2t_lite.layers.block import Block
 from t2t_lite.layers.sequences import timing_signal
 from t2t_lite.layers.transformer_block import View
 from t2t_lite.utils.tf_import import tf
@@ -18,7 +18,7 @@ class SignalConfig:
     concatenate: bool = False
 
 
-class DepthTable(Block):
+class DepthTable(BaseLayer):
     """A learned vector for each step, of unit variance at first."""
 
     def __init__(self, steps: int, size: int) -> None:
@@ -29,7 +29,7 @@ class DepthTable(Block):
         return tf.cast(self.table.value[step] * self.table.shape[-1] ** 0.5, dtype)
 
 
-class DepthSignals(Block):
+class DepthSignals(BaseLayer):
     def __init__(self, config: SignalConfig, size: int, step_count: int) -> None:
         super().__init__()
         self.config = config

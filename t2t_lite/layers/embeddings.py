@@ -1,12 +1,12 @@
 """A modality's two ends: the embedding that goes into a body, and the head after it."""
 
 from t2t_lite.layers import cross_entropy, initializers, randomness
+from t2t_lite.layers.base import BaseLayer
 from t2t_lite.layers.basics import Dense
-from t2t_lite.layers.block import Block
 from t2t_lite.utils.tf_import import tf
 
 
-class Symbols(Block):
+class Symbols(BaseLayer):
     """A vector for each id. It embeds ids, and as a head it scores them."""
 
     def __init__(self, vocab_size: int, size: int, scale: float = 1.0, dropout: float = 0) -> None:
@@ -40,7 +40,7 @@ class Symbols(Block):
         return cross_entropy.from_states(states, table, targets, weights, smoothing, chunk_size)
 
 
-class Labels(Block):
+class Labels(BaseLayer):
     """The head for class labels."""
 
     def __init__(self, classes: int, size: int) -> None:
@@ -83,7 +83,7 @@ class Tags(Labels):
         return cross_entropy.from_logits(super().logits(states), classes, weights, smoothing)
 
 
-class LearnedPositions(Block):
+class LearnedPositions(BaseLayer):
     """A vector for each position up to a limit, and zeros past it."""
 
     def __init__(self, limit: int, size: int) -> None:

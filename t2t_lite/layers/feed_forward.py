@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from t2t_lite.layers import initializers
+from t2t_lite.layers.base import BaseLayer
 from t2t_lite.layers.basics import Dense, Dropout, linear
-from t2t_lite.layers.block import Block
-from t2t_lite.layers.sequences import Layout
+from t2t_lite.layers.sequences import Segments
 from t2t_lite.utils.tf_import import tf
 
 Cache = dict[str, Any]
@@ -20,7 +20,7 @@ ACTIVATIONS = {
 }
 
 
-class FeedForward(Block):
+class FeedForward(BaseLayer):
     def __init__(
         self, size: int, filter_size: int, dropout: Dropout, activation: str = "relu"
     ) -> None:
@@ -33,11 +33,11 @@ class FeedForward(Block):
     def empty_cache(self, rows: tf.Tensor, dtype: tf.DType) -> Cache:
         return {}
 
-    def call(self, x: tf.Tensor, layout: Layout, cache: Cache | None) -> tf.Tensor:
+    def call(self, x: tf.Tensor, layout: Segments, cache: Cache | None) -> tf.Tensor:
         return self.reduce(self.dropout(self.activation(self.expand(x))))
 
 
-class SeparableConvolution(Block):
+class SeparableConvolution(BaseLayer):
     """A filter along the sequence for each channel, then a dense layer."""
 
     def __init__(self, input_size: int, size: int, width: int, causal: bool) -> None:
@@ -52,7 +52,7 @@ class SeparableConvolution(Block):
         return tf.zeros([rows, self.width - 1, self.depthwise.shape[2]], dtype)
 
     def call(
-        self, x: tf.Tensor, layout: Layout, history: tf.Tensor | None
+        self, x: tf.Tensor, layout: Segments, history: tf.Tensor | None
     ) -> tuple[tf.Tensor, tf.Tensor | None]:
         """When decoding, `history` holds the inputs before `x`; the new one is returned too."""
         if history is None:
@@ -66,7 +66,7 @@ class SeparableConvolution(Block):
         return linear(filtered, self.pointwise.value[0, 0], self.bias), history
 
 
-class ConvolutionalFeedForward(Block):
+class ConvolutionalFeedForward(BaseLayer):
     def __init__(self, size: int, filter_size: int, dropout: Dropout, causal: bool) -> None:
         super().__init__()
         self.expand = SeparableConvolution(size, filter_size, 3, causal)
@@ -79,7 +79,7 @@ class ConvolutionalFeedForward(Block):
             "reduce": self.reduce.empty_history(rows, dtype),
         }
 
-    def call(self, x: tf.Tensor, layout: Layout, cache: Cache | None) -> tf.Tensor:
+    def call(self, x: tf.Tensor, layout: Segments, cache: Cache | None) -> tf.Tensor:
         cache = {} if cache is None else cache
         x, cache["expand"] = self.expand(x, layout, cache.get("expand"))
         x, cache["reduce"] = self.reduce(self.dropout(tf.nn.relu(x)), layout, cache.get("reduce"))

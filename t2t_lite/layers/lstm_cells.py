@@ -1,15 +1,15 @@
 """Stacked LSTM cells, and the attention that an LSTM decoder uses."""
 
 from t2t_lite.layers import initializers, randomness
+from t2t_lite.layers.base import BaseLayer
 from t2t_lite.layers.basics import Dense, linear
-from t2t_lite.layers.block import Block
 from t2t_lite.utils.tf_import import tf
 
 CellStates = tuple[tuple[tf.Tensor, tf.Tensor], ...]
 """For each layer its memory and its output, both [batch, size]."""
 
 
-class StackedLSTM(Block):
+class StackedLSTM(BaseLayer):
     """One time step of several layers, with dropout on each layer's input."""
 
     def __init__(self, input_size: int, size: int, depth: int, dropout: float) -> None:
@@ -32,7 +32,7 @@ class StackedLSTM(Block):
         return tuple(updated)
 
 
-class RecurrentAttention(Block):
+class RecurrentAttention(BaseLayer):
     """Additive (Bahdanau) or multiplicative (Luong) attention with one head."""
 
     def __init__(self, size: int, additive: bool) -> None:

@@ -7,8 +7,8 @@ Steps are unrolled, so that each has its own decoding cache.
 from collections.abc import Callable
 
 from t2t_lite.layers import probes
+from t2t_lite.layers.base import BaseLayer
 from t2t_lite.layers.basics import Dense
-from t2t_lite.layers.block import Block
 from t2t_lite.layers.depth_signals import DepthTable
 from t2t_lite.layers.transformer_block import BlockConfig, StackOutput, View
 from t2t_lite.utils.tf_import import tf
@@ -17,7 +17,7 @@ Prepare = Callable[[tf.Tensor, int], tf.Tensor]
 Transform = Callable[[tf.Tensor], tf.Tensor]
 
 
-class Recurrence(Block):
+class Recurrence(BaseLayer):
     """The basic one: each step's output is the next one's input."""
 
     looks_ahead = False

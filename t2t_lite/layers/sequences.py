@@ -15,7 +15,7 @@ import numpy as np
 from t2t_lite.utils.tf_import import tf
 
 
-class Layout(NamedTuple):
+class Segments(NamedTuple):
     segments: tf.Tensor  # [batch, length]
     positions: tf.Tensor  # [batch or 1, length]
 
@@ -78,7 +78,7 @@ def timing_signal(positions: tf.Tensor, depth: int, dtype: tf.DType = tf.float32
 
 
 def timing_signal_by_table(
-    layout: Layout, depth: int, dtype: tf.DType, offsets: tf.Tensor | None
+    layout: Segments, depth: int, dtype: tf.DType, offsets: tf.Tensor | None
 ) -> tf.Tensor:
     """The signal at `layout.positions` plus any [batch, 1] `offsets`.
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from t2t_lite.layers import randomness
 from t2t_lite.layers.attention import Attention, Memory
+from t2t_lite.layers.base import BaseLayer
 from t2t_lite.layers.basics import Dropout, Steps
-from t2t_lite.layers.block import Block
 from t2t_lite.layers.feed_forward import Cache, ConvolutionalFeedForward, FeedForward
-from t2t_lite.layers.sequences import Layout, timing_signal_by_table
+from t2t_lite.layers.sequences import Segments, timing_signal_by_table
 from t2t_lite.utils.tf_import import tf
 
 
@@ -48,7 +48,7 @@ class View:
     """What the layers of a stack may see during one pass."""
 
     name: str  # "encoder" or "decoder"
-    layout: Layout
+    layout: Segments
     bias: tf.Tensor  # [batch or 1, 1, queries, keys]
     distances: tf.Tensor  # [queries, keys]
     inputs: Sequence[Memory] = ()  # The encoder's output, as each of the stack's blocks sees it.
@@ -61,15 +61,15 @@ class View:
         return timing_signal_by_table(self.layout, depth, like.dtype, self.position_offsets)
 
 
-class Sublayer(Block):
-    def __init__(self, layer: Block, config: BlockConfig) -> None:
+class Sublayer(BaseLayer):
+    def __init__(self, layer: BaseLayer, config: BlockConfig) -> None:
         super().__init__()
         self.before = config.steps(config.before)
         self.layer = layer
         self.after = config.steps(config.after)
 
 
-class TransformerBlock(Block):
+class TransformerBlock(BaseLayer):
     """Self-attention, attention to the inputs, then a feed-forward network.
 
     `index` is its place among its stack's blocks, and so in `View.inputs`.
@@ -124,7 +124,7 @@ class StackOutput(NamedTuple):
     ponder_cost: tuple[tf.Tensor, tf.Tensor] | None = None  # (sum, weight)
 
 
-class Stack(Block):
+class Stack(BaseLayer):
     """Blocks applied in turn. A subclass may use one block many times."""
 
     looks_ahead = False

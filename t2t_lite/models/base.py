@@ -14,19 +14,18 @@ from typing import Any
 
 from t2t_lite.layers import initializers, randomness, sequences
 from t2t_lite.layers.embeddings import Labels, Symbols, Tags
-from t2t_lite.layers.sequences import Layout
+from t2t_lite.layers.sequences import Segments
 from t2t_lite.models import checks, prepending
 from t2t_lite.models.network import Assessment, Losses, Network, Tensors
 from t2t_lite.utils import registry
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.features import ModalityType, TaskSpec
 from t2t_lite.utils.hparam import HParams
-from t2t_lite.utils.keras_import import keras
-from t2t_lite.utils.tf_import import tf
+from t2t_lite.utils.tf_import import keras, tf
 
 
-def layout_of(features: Tensors, name: str) -> Layout:
-    return Layout(features[f"{name}_segmentation"], features[f"{name}_position"])
+def segments_of(features: Tensors, name: str) -> Segments:
+    return Segments(features[f"{name}_segmentation"], features[f"{name}_position"])
 
 
 class Model(Network):
@@ -148,7 +147,7 @@ class Model(Network):
             return for_each_beam(context["logits"][:, tf.shape(ids)[1]]), cache
         batch = {name: for_each_beam(value) for name, value in context.items()}
         targets = tf.pad(ids, [[0, 0], [0, 1]])
-        layout = Layout.of_mask(tf.ones_like(targets, tf.bool))
+        layout = Segments.of_mask(tf.ones_like(targets, tf.bool))
         features = self.embed_inputs(batch) | self._embed_targets(targets, layout)
         return self.head.logits(self._run_body(features)[0][:, -1]), cache
 
@@ -167,7 +166,7 @@ class Model(Network):
             previous = tf.ensure_shape(previous, [None, 1])
         return self.embeddings["targets"](previous, self.compute_dtype)
 
-    def _embed_targets(self, ids: tf.Tensor, layout: Layout) -> dict[str, tf.Tensor]:
+    def _embed_targets(self, ids: tf.Tensor, layout: Segments) -> dict[str, tf.Tensor]:
         if self.classifies:
             nothing = tf.zeros([tf.shape(ids)[0], 1, self.hparams.hidden_size], self.compute_dtype)
             return _described("targets", nothing, layout)
@@ -210,11 +209,11 @@ class Model(Network):
                 )
         return states, {name: (_real(s), _real(w)) for name, (s, w) in losses.items()}
 
-    def _layout(self, batch: Tensors, name: str, mask: tf.Tensor) -> Layout:
+    def _layout(self, batch: Tensors, name: str, mask: tf.Tensor) -> Segments:
         if f"{name}_segmentation" not in batch:
-            layout = Layout.of_mask(mask)
+            layout = Segments.of_mask(mask)
         elif self.supports_packing:
-            layout = Layout(*(tf.cast(x, tf.int32) for x in layout_of(batch, name)))
+            layout = Segments(*(tf.cast(x, tf.int32) for x in segments_of(batch, name)))
         else:
             raise UserError(
                 f"The model {type(self).__name__} cannot keep packed examples apart with these "
@@ -308,7 +307,7 @@ def _real(x: Any) -> tf.Tensor:
     return tf.cast(x, tf.float32)
 
 
-def _described(name: str, embedded: tf.Tensor, layout: Layout) -> dict[str, tf.Tensor]:
+def _described(name: str, embedded: tf.Tensor, layout: Segments) -> dict[str, tf.Tensor]:
     return {
         name: embedded,
         f"{name}_mask": layout.mask,

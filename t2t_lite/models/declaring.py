@@ -7,7 +7,7 @@ from typing import Any
 
 from t2t_lite.utils import registry
 from t2t_lite.utils.hparam import HParams
-from t2t_lite.utils.name_table import snake_case
+from t2t_lite.utils.registry import snake_case
 
 
 def changed(hparams: HParams, **values: Any) -> HParams:

@@ -4,13 +4,12 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from t2t_lite.layers import common_hparams, randomness
-from t2t_lite.layers.block import named_weights
+from t2t_lite.layers.base import named_weights
 from t2t_lite.models import checks
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.features import ModalityType, TaskSpec
 from t2t_lite.utils.hparam import HParams
-from t2t_lite.utils.keras_import import keras
-from t2t_lite.utils.tf_import import tf
+from t2t_lite.utils.tf_import import keras, tf
 
 Tensors = Mapping[str, tf.Tensor]
 Losses = dict[str, tuple[tf.Tensor, tf.Tensor]]

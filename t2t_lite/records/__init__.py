@@ -1,1 +1,1 @@
-"""Bytes and batches: Examples, shards, the shuffle, the manifest, and reading for training."""
+"""Examples on disk: the codec, shards, the shuffle, the manifest and Beam."""

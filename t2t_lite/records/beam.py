@@ -21,10 +21,11 @@ from typing import Any
 
 import numpy as np
 
+from t2t_lite.readers import reading_log
 from t2t_lite.records import faults, shards, shuffle, streams, writing
 from t2t_lite.records.job import current_job
 from t2t_lite.records.stats import FeatureStats, Stats
-from t2t_lite.utils import reading_log, storage, usr_dir
+from t2t_lite.utils import files, registry
 from t2t_lite.utils.errors import UserError, require_extra
 
 _WORD_PARTS = 16
@@ -34,7 +35,7 @@ class _Shipped:
     """A value that may refer to a plug-in, unpickled once the worker has loaded the usr_dirs."""
 
     def __init__(self, value: Any) -> None:
-        self._usr_dirs = list(usr_dir.loaded_usr_dirs)
+        self._usr_dirs = list(registry.loaded_usr_dirs)
         try:
             self._pickled = pickle.dumps(value)
         except (pickle.PicklingError, AttributeError, TypeError) as error:
@@ -44,9 +45,8 @@ class _Shipped:
             ) from error
 
     def open(self) -> Any:
-        for folder in self._usr_dirs:
-            if os.path.isdir(folder):  # Elsewhere the plug-in has to be installed.
-                usr_dir.import_usr_dir(folder)
+        # Where a folder is missing, the plug-in has to be installed.
+        registry.load_plug_ins(filter(os.path.isdir, self._usr_dirs))
         return pickle.loads(self._pickled)
 
 
@@ -58,12 +58,12 @@ class _Mailbox:
     encoding: str | None
 
     def put(self, kind: str, key: object, value: Any) -> None:
-        storage.write_bytes(f"{self.folder}/{kind}-{key}.json", json.dumps(value).encode())
+        files.write_bytes(f"{self.folder}/{kind}-{key}.json", json.dumps(value).encode())
 
     def take(self, kind: str) -> Iterator[Any]:
-        for name in storage.names_in(self.folder):
+        for name in files.names_in(self.folder):
             if name.startswith(f"{kind}-"):
-                yield json.loads(storage.read_bytes(f"{self.folder}/{name}"))
+                yield json.loads(files.read_bytes(f"{self.folder}/{name}"))
 
     @contextmanager
     def catching(self, task: int) -> Iterator[reading_log.ReadingLog]:
@@ -117,7 +117,7 @@ def _pipeline() -> Iterator[tuple[Any, Any, _Mailbox, Callable[[], None]]]:
     try:
         yield beam, pipeline, mailbox, run
     finally:
-        storage.remove_folder(folder)
+        files.remove_folder(folder)
 
 
 def _numbered_tasks(beam: Any, pipeline: Any, tasks: list[streams.Task]) -> Any:

@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from t2t_lite.utils.blame import PACKAGE_FOLDER, describe_line, users_line
-from t2t_lite.utils.errors import UserError
+from t2t_lite.utils.errors import PACKAGE_FOLDER, UserError, describe_line, users_line
 
 
 class ExampleError(UserError):

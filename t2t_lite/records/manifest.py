@@ -5,7 +5,7 @@ import json
 import os
 from typing import Any, Self
 
-from t2t_lite.utils import files, storage
+from t2t_lite.utils import files
 from t2t_lite.utils.errors import UserError
 
 FORMAT_VERSION = 1
@@ -32,11 +32,11 @@ class Manifest:
     @classmethod
     def read(cls, data_dir: files.PathLike, name: str) -> Self | None:
         path = manifest_path(data_dir, name)
-        if not storage.exists(path):
+        if not files.exists(path):
             return None
         damaged = DamagedDataError(f"{path} is damaged. Run t2t-datagen to make the data again.")
         try:
-            stored = json.loads(storage.read_bytes(path))
+            stored = json.loads(files.read_bytes(path))
             version = int(stored["format_version"])
         except (ValueError, KeyError, TypeError):
             raise damaged from None
@@ -48,7 +48,7 @@ class Manifest:
 
     def write(self, data_dir: files.PathLike, name: str) -> None:
         stored = {"format_version": FORMAT_VERSION, **vars(self)}
-        storage.write_json(manifest_path(data_dir, name), stored)
+        files.write_json(manifest_path(data_dir, name), stored)
 
     def stats(self, split: str) -> dict[str, Any]:
         """The split's count and histograms, keyed by int."""
@@ -65,11 +65,11 @@ class Manifest:
         paths = []
         for shard in self.splits[split]["shards"]:
             path = os.path.join(data_dir, shard["name"])
-            if not storage.exists(path):
+            if not files.exists(path):
                 fault = "is missing"
-            elif (size := storage.size(path)) != shard["bytes"]:
+            elif (size := files.size(path)) != shard["bytes"]:
                 fault = f"has {size:,} bytes, and was written with {shard['bytes']:,}"
-            elif checksums and storage.sha256(path) != shard["sha256"]:
+            elif checksums and files.sha256_file(path) != shard["sha256"]:
                 fault = "fails its checksum"
             else:
                 paths.append(path)
@@ -80,11 +80,11 @@ class Manifest:
     def check_vocabularies(self, data_dir: files.PathLike) -> None:
         for name, recorded in self.vocabularies.items():
             path = os.path.join(data_dir, name)
-            if not storage.exists(path):
+            if not files.exists(path):
                 raise DamagedDataError(
                     f"The vocabulary {path} is missing. Restore it, or run t2t-datagen."
                 )
-            if storage.sha256(path) != recorded["sha256"]:
+            if files.sha256_file(path) != recorded["sha256"]:
                 raise UserError(
                     f"The vocabulary {path} has changed since the data was encoded with it. "
                     "Restore it, or run t2t-datagen --overwrite to encode with the new one."

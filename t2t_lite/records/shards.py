@@ -12,7 +12,7 @@ import numpy as np
 from t2t_lite.records import shuffle, streams, tfrecord
 from t2t_lite.records.faults import ExampleError
 from t2t_lite.records.stats import Stats
-from t2t_lite.utils import storage
+from t2t_lite.utils import files
 
 SHARD_NAME = re.compile(r"(?P<stem>.*)-(?P<index>\d{5,})-of-(?P<total>\d{5,})(?P<suffix>\.\w+)?")
 
@@ -135,7 +135,7 @@ def write_shard(path: str, blocks: Iterable[list[bytes]], rewrite: Rewrite | Non
         records = rewrite(map(tfrecord.unframe, itertools.chain.from_iterable(blocks)))
         blocks = map(tfrecord.frame, streams.batches(records, len))
     examples, size, digest = 0, 0, hashlib.sha256()
-    with storage.atomic_writer(path) as stream:
+    with files.atomic_write(path, "wb") as stream:
         for block in blocks:
             content = b"".join(block)
             stream.write(content)
@@ -147,4 +147,4 @@ def write_shard(path: str, blocks: Iterable[list[bytes]], rewrite: Rewrite | Non
 def scan_shard(path: str) -> Written:
     """Reads and checks a shard that something else wrote."""
     stats = Stats.of_records(tfrecord.read_records(path))
-    return Written([Shard(path, stats.examples, storage.size(path), storage.sha256(path))], stats)
+    return Written([Shard(path, stats.examples, files.size(path), files.sha256_file(path))], stats)

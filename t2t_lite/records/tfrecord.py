@@ -8,7 +8,7 @@ import google_crc32c
 import numpy as np
 
 from t2t_lite.records.example import Memo
-from t2t_lite.utils import storage
+from t2t_lite.utils import files
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.files import PathLike
 
@@ -44,7 +44,7 @@ def unframe(framed: bytes) -> bytes:
 def read_records(path: PathLike, offset: int = 0, number: int = 1) -> Iterator[bytes]:
     """Each record from a byte offset on, checksums verified. `number` is the first one's."""
     headers = Memo(_header)
-    with storage.open_binary(path) as stream:
+    with files.open_binary(path) as stream:
         stream.seek(offset)
         while header := stream.read(HEADER_BYTES):
             if len(header) < HEADER_BYTES:
@@ -63,8 +63,8 @@ def read_records(path: PathLike, offset: int = 0, number: int = 1) -> Iterator[b
 
 def check_ending(path: PathLike) -> None:
     """Raises unless the file ends with a whole record. Usually reads only its tail."""
-    with storage.open_binary(path) as stream:
-        stream.seek(max(0, storage.size(path) - _TAIL_BYTES))
+    with files.open_binary(path) as stream:
+        stream.seek(max(0, files.size(path) - _TAIL_BYTES))
         tail = stream.read()
     starts = len(tail) - HEADER_BYTES - FOOTER_BYTES + 1
     if starts > 0:

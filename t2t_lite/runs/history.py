@@ -8,10 +8,10 @@ from typing import Any
 
 from t2t_lite.utils.files import PathLike, atomic_write
 
-Row = dict[str, Any]
+Report = dict[str, Any]
 
 
-def finite_or_none(row: Mapping[str, Any]) -> Row:
+def finite_or_none(row: Mapping[str, Any]) -> Report:
     """JSON has no NaN or infinity."""
     return {
         name: None if isinstance(value, float) and not math.isfinite(value) else value
@@ -32,11 +32,11 @@ class History:
                 line = line if stream.read(1) == b"\n" else b"\n" + line
             stream.write(line)
 
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[Report]:
         """Every whole row. A line that a kill cut short is not one."""
         return [row for row in map(_parse, self._lines()) if row is not None]
 
-    def evaluations(self, split: str) -> dict[int, Row]:
+    def evaluations(self, split: str) -> dict[int, Report]:
         """The run's own evaluations of `split` by step, without those made on request."""
         lines = [line for line in self._lines() if b'"split": "train",' not in line]
         return {
@@ -57,7 +57,7 @@ class History:
         return self.path.read_bytes().splitlines() if self.path.exists() else []
 
 
-def _parse(line: bytes) -> Row | None:
+def _parse(line: bytes) -> Report | None:
     try:
         row = json.loads(line)
     except ValueError:

@@ -1,1 +1,1 @@
-"""The trainer: update step, loop, optimizers, schedules, devices, evaluation and reports."""
+"""The trainer: the update, the loop, optimizers, schedules, devices, reports and tuning."""

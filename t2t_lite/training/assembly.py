@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from t2t_lite.batching.feed import Feed
+from t2t_lite.evaluation.evaluator import Evaluator
 from t2t_lite.models.base import create_model
 from t2t_lite.runs import folder as run_folder
 from t2t_lite.runs.history import History
@@ -14,16 +16,14 @@ from t2t_lite.training import fine_tuning, reports
 from t2t_lite.training.callbacks import Callback, TrainResult
 from t2t_lite.training.checkpoints import Checkpointer
 from t2t_lite.training.devices import Devices, cluster_place, limit_threads, open_devices
-from t2t_lite.training.evaluation import Evaluator
 from t2t_lite.training.experiment import Experiment
-from t2t_lite.training.feed import Feed
 from t2t_lite.training.loop import Loop
 from t2t_lite.training.progress import Progress
 from t2t_lite.training.schedules import Schedule
 from t2t_lite.training.update import Updater
 from t2t_lite.training.warm_start import warm_start
 from t2t_lite.utils.errors import UserError
-from t2t_lite.utils.keras_import import keras
+from t2t_lite.utils.tf_import import keras
 
 logger = logging.getLogger(__name__)
 

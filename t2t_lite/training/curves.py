@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from t2t_lite.runs.history import Row
-from t2t_lite.training.metrics import ID_METRICS, MEASURED_METRICS, TEXT_METRICS
+from t2t_lite.evaluation.metrics import ID_METRICS, MEASURED_METRICS, TEXT_METRICS
+from t2t_lite.runs.history import Report
 from t2t_lite.utils.files import PathLike, atomic_write
 
 _FIRST = ("loss", "accuracy", "perplexity", *TEXT_METRICS)
@@ -12,7 +12,7 @@ _PANELS = tuple(dict.fromkeys((*_FIRST, *ID_METRICS, *MEASURED_METRICS, "learnin
 _COLOURS = {"train": "C0", "train_sample": "C2", "eval": "C1", "test": "C3"}
 
 
-def draw_curves(rows: Sequence[Row], title: str, path: PathLike) -> None:
+def draw_curves(rows: Sequence[Report], title: str, path: PathLike) -> None:
     from matplotlib.figure import Figure
 
     names = [name for name in _PANELS if name != "neg_log_perplexity"]

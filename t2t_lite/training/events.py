@@ -7,7 +7,7 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from t2t_lite.runs.history import Row
+from t2t_lite.runs.history import Report
 from t2t_lite.utils.tf_import import tf
 
 
@@ -20,7 +20,7 @@ class EventWriter:
         self._resumed_step = resumed_step
         self._files: dict[str, Any] = {}
 
-    def write(self, row: Row) -> None:
+    def write(self, row: Report) -> None:
         split = row["split"]
         values = []
         for name, value in row.items():

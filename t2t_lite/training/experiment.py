@@ -8,14 +8,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from t2t_lite.data_generators import encoder_store
 from t2t_lite.runs import foreign, weights
 from t2t_lite.runs.description import RunDescription
 from t2t_lite.training import fine_tuning
 from t2t_lite.training.settings import Settings
-from t2t_lite.utils import files, hparams_lib, registry, storage, usr_dir
+from t2t_lite.utils import files, hparams_lib, registry
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.hparam import HParams
+from t2t_lite.vocab import encoder_store
 
 logger = logging.getLogger(__name__)
 
@@ -90,7 +90,7 @@ def _spelled(value: Any) -> str:
 def local_folder(output_dir: files.PathLike | None) -> Path:
     if not output_dir:
         raise UserError("--output_dir is required: the folder that holds the run.")
-    if storage.is_remote(output_dir):
+    if files.is_remote(output_dir):
         raise UserError(f"--output_dir must be a local or mounted folder, not {output_dir}.")
     folder = Path(output_dir).expanduser()
     if folder.exists() and not folder.is_dir():
@@ -127,7 +127,7 @@ def find_problem(name: str, earlier: RunDescription | None) -> Any:
     try:
         return registry.problem(name)
     except UserError as error:
-        if earlier and earlier.usr_dir and not usr_dir.loaded_usr_dirs:
+        if earlier and earlier.usr_dir and not registry.loaded_usr_dirs:
             raise UserError(f"{error} Add --t2t_usr_dir={earlier.usr_dir}.") from error
         raise
 
@@ -158,7 +158,7 @@ def plan_experiment(folder: Path, request: Request, given: Mapping[str, Any]) ->
         raise UserError(
             f"{folder} holds no run to resume, and a new run needs {', '.join(missing)}."
         )
-    data_dir = storage.absolute(str(names["data_dir"]))
+    data_dir = files.absolute(str(names["data_dir"]))
     problem = find_problem(str(names["problem"]), earlier)
     hparams, overrides = _hparams(request, earlier, stored["hparams_overrides"], architecture)
     check_hparams(hparams)
@@ -180,8 +180,8 @@ def plan_experiment(folder: Path, request: Request, given: Mapping[str, Any]) ->
         problem.data_identity(data_dir),
         settings.random_seed,
         data_dir,
-        usr_dir.loaded_usr_dirs[-1]
-        if usr_dir.loaded_usr_dirs
+        registry.loaded_usr_dirs[-1]
+        if registry.loaded_usr_dirs
         else getattr(earlier, "usr_dir", None),
     )
     if earlier and resumes:
@@ -207,7 +207,7 @@ def _fitted_to_pretrained(request: Request, settings: Settings) -> tuple[Request
         raise UserError("--pretrained and --warm_start_from both give first weights. Keep one.")
     problem, data_dir = (
         registry.problem(str(request.problem)),
-        storage.absolute(str(request.data_dir)),
+        files.absolute(str(request.data_dir)),
     )
     choice = fine_tuning.choose(str(settings.pretrained), problem, data_dir)
     model, hparams_set = request.model or choice.model, request.hparams_set or choice.hparams_set

@@ -4,11 +4,11 @@ import logging
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from t2t_lite.data_generators import pretrained_encoder
 from t2t_lite.runs import pretrained, weights
 from t2t_lite.utils import model_hub
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.features import ModalityType, TaskSpec
+from t2t_lite.vocab import pretrained_encoder
 
 logger = logging.getLogger(__name__)
 

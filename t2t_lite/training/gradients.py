@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from t2t_lite.records.batch_plan import Batch, Round
+from t2t_lite.batching.plan import Batch, MicroBatch
 from t2t_lite.training.devices import Devices
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.tf_import import tf
@@ -53,7 +53,9 @@ class GradientComputer:
         pair = [self.result_signature] * 2
         self._add = devices.replicated(tf.function(_add, pair, autograph=False), pair)
 
-    def __call__(self, rounds: Sequence[Round], seed: Sequence[int], scale: float) -> StepGradients:
+    def __call__(
+        self, rounds: Sequence[MicroBatch], seed: Sequence[int], scale: float
+    ) -> StepGradients:
         """`scale` multiplies the loss, to keep float16 gradients from vanishing."""
         result = StepGradients()
         totals = np.zeros(MOST_LOSSES, np.float32)  # Zeros stand for the batch's own weights.
@@ -71,7 +73,7 @@ class GradientComputer:
             result.replicas = [zeros] * self._devices.replicas
         return result
 
-    def try_out(self, trial: Round) -> None:
+    def try_out(self, trial: MicroBatch) -> None:
         """Runs one round and discards it, letting an out-of-memory error through."""
         self._run(trial.batches, trial.common_shape, [0], np.zeros(MOST_LOSSES, np.float32), 1.0)
 

@@ -11,15 +11,15 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from t2t_lite.records.batch_stream import Position, Step
-from t2t_lite.records.batch_windows import Cursor
-from t2t_lite.runs.history import Row, finite_or_none
+from t2t_lite.batching.feed import Feed
+from t2t_lite.batching.stream import Position, Step
+from t2t_lite.batching.windows import Cursor
+from t2t_lite.evaluation.evaluator import Evaluator
+from t2t_lite.runs.history import Report, finite_or_none
 from t2t_lite.training import reports
 from t2t_lite.training.callbacks import Callback, DivergedError, TrainResult
 from t2t_lite.training.checkpoints import Checkpointer
 from t2t_lite.training.devices import Devices
-from t2t_lite.training.evaluation import Evaluator
-from t2t_lite.training.feed import Feed
 from t2t_lite.training.interrupts import Interrupted, Interrupts
 from t2t_lite.training.profiling import Profiler
 from t2t_lite.training.progress import Patience, Progress
@@ -204,7 +204,7 @@ class Loop:
         progress = self.progress
         if self._reported_step == progress.step:
             return
-        row: Row = {"step": progress.step, "split": "train", **loss_columns(progress.unreported)}
+        row: Report = {"step": progress.step, "split": "train", **loss_columns(progress.unreported)}
         row |= {
             "learning_rate": self.schedule(progress.step),
             "target_tokens": progress.target_tokens,
@@ -225,7 +225,7 @@ class Loop:
         self._reported_step, progress.unreported = progress.step, {}
         self._recent_tokens, self._recent_seconds = 0, 0.0
 
-    def _report(self, row: Row) -> None:
+    def _report(self, row: Report) -> None:
         if self.reporter:
             self.reporter.report(row)
             self._tell("on_report", finite_or_none(row))
@@ -255,7 +255,7 @@ class Loop:
         progress.patience = Patience(**self.devices.gather(vars(progress.patience))[0])
         self._tidy()
 
-    def _evaluate_once(self, split: str, last: bool) -> Row | None:
+    def _evaluate_once(self, split: str, last: bool) -> Report | None:
         if not (self.evaluator and self.reporter and self.evaluator.has(split)):
             return None
         step = self.progress.step

@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from t2t_lite.training.metrics import lower_is_better, plain_metric_name
+from t2t_lite.evaluation.metrics import lower_is_better, plain_metric_name
 from t2t_lite.training.settings import Settings
 
 

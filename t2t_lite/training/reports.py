@@ -8,10 +8,10 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from t2t_lite.runs.history import History, Row
+from t2t_lite.evaluation.metrics import MEASURED_METRICS, TEXT_METRICS
+from t2t_lite.runs.history import History, Report
 from t2t_lite.training.curves import draw_curves
 from t2t_lite.training.events import EventWriter
-from t2t_lite.training.metrics import MEASURED_METRICS, TEXT_METRICS
 from t2t_lite.utils import console
 from t2t_lite.utils.metrics import Metrics
 
@@ -100,7 +100,7 @@ def table_header() -> str:
     return _table_line(["step", "split", *_COLUMNS])
 
 
-def table_row(row: Row) -> str:
+def table_row(row: Report) -> str:
     line = _table_line([str(row["step"]), row["split"], *(_number(row.get(c)) for c in _COLUMNS)])
     further = (*TEXT_METRICS, Metrics.ENTITY_F1, *MEASURED_METRICS)
     shown = ((n, 2 if n in TEXT_METRICS else 4) for n in further if row.get(n) is not None)
@@ -128,7 +128,7 @@ class Reporter:
             logger.info("\n".join([table_header(), *map(table_row, rows[-_EARLIER_ROWS_SHOWN:])]))
             self._needs_header = False
 
-    def report(self, row: Row) -> None:
+    def report(self, row: Report) -> None:
         self.history.append(row)
         self._events.write(row)
         self._needs_curves = True

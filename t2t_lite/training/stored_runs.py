@@ -8,20 +8,20 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from t2t_lite.data_generators import encoder_store
+from t2t_lite.evaluation.evaluator import Evaluator
 from t2t_lite.inference.loading import LoadedRun, open_run
 from t2t_lite.runs import weights
 from t2t_lite.runs.description import RunDescription
-from t2t_lite.runs.history import History, Row
+from t2t_lite.runs.history import History, Report
 from t2t_lite.training import experiment, reports
 from t2t_lite.training.checkpoints import rank_checkpoints
 from t2t_lite.training.devices import Devices, limit_threads, open_devices
-from t2t_lite.training.evaluation import Evaluator
 from t2t_lite.training.progress import Patience
 from t2t_lite.training.settings import Settings
-from t2t_lite.utils import storage
+from t2t_lite.utils import files
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.files import PathLike
+from t2t_lite.vocab import encoder_store
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ def evaluate_run(
     split: str | None,
     checkpoint: PathLike | None,
     given: Mapping[str, Any],
-) -> Row:
+) -> Report:
     settings = Settings.resolve(given)
     if split is not None and split not in _SPLITS:
         raise UserError(f"The split must be eval, test or train_sample, not {split!r}.")
@@ -71,7 +71,7 @@ def _evaluator(
     problem = experiment.find_problem(description.problem, description)
     if not (data_dir := request.data_dir or description.data_dir):
         raise UserError("The run does not say where its data is. Give --data_dir.")
-    data_dir = storage.absolute(data_dir)
+    data_dir = files.absolute(data_dir)
     if not problem.split_files(data_dir, "train" if split == "train_sample" else split):
         raise UserError(f"The problem {description.problem} has no {split} split.")
     in_data = encoder_store.describe(problem.get_feature_encoders(data_dir))[0]
@@ -94,7 +94,7 @@ def _reporter(folder: Path, run: LoadedRun) -> Iterator[reports.Reporter | None]
         yield reporter
 
 
-def _report(row: Row, reporter: reports.Reporter | None) -> None:
+def _report(row: Report, reporter: reports.Reporter | None) -> None:
     if reporter:
         reporter.report(row)
         reporter.draw()
@@ -108,7 +108,7 @@ def _follow(
     split: str,
     given: Mapping[str, Any],
     devices: Devices,
-) -> Row:
+) -> Report:
     timeout = Settings.resolve(given).eval_timeout_mins
     newest = _wait_for_checkpoint(folder, -1, timeout)
     if newest is None:

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from t2t_lite.records.batch_plan import Round
+from t2t_lite.batching.plan import MicroBatch
 from t2t_lite.training.devices import Devices
 from t2t_lite.training.gradients import GradientComputer, stateless_seed
 from t2t_lite.training.optimizers import Parameter, create_optimizer
@@ -125,7 +125,7 @@ class Updater:
             lambda local, *rest: apply(devices.all_sum(local), *rest), arguments
         )
 
-    def __call__(self, rounds: Sequence[Round], step: int, rate: float) -> Update:
+    def __call__(self, rounds: Sequence[MicroBatch], step: int, rate: float) -> Update:
         state = self.state
         scale = state.loss_scale or 1.0
         before = [tf.identity(variable) for variable in self._forward_state]
@@ -150,7 +150,7 @@ class Updater:
             skipped_rows=local.skipped_rows,
         )
 
-    def try_out(self, trial: Round) -> None:
+    def try_out(self, trial: MicroBatch) -> None:
         """Computes one round's gradients and leaves no trace, to learn whether it fits."""
         before = [tf.identity(variable) for variable in self._forward_state]
         try:

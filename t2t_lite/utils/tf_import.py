@@ -15,6 +15,9 @@ from contextlib import contextmanager, nullcontext
 
 from t2t_lite.utils import allocator
 
+# isort: split
+import keras
+
 
 @contextmanager
 def _stderr_held_back() -> Iterator[None]:
@@ -77,9 +80,13 @@ os.environ["KERAS_BACKEND"] = "tensorflow"
 _random_state = random.getstate()
 with _collector_paused(), _keras_extras_hidden(), _stderr_held_back() if _quiet else nullcontext():
     import tensorflow as tf
+
+    # isort: split
+    import keras
 random.setstate(_random_state)
 
 if _quiet:
     tf.get_logger().setLevel(logging.ERROR)
 
-__all__ = ["tf"]
+
+__all__ = ["keras", "tf"]

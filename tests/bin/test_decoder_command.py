@@ -13,9 +13,9 @@ import pytest
 from untrained_runs import words, write_run
 
 import t2t_lite
-from t2t_lite.data_generators import text_encoder
 from t2t_lite.runs import weights
 from t2t_lite.utils.errors import UserError
+from t2t_lite.vocab import text_encoder
 
 SHORT = "--decode_hparams=extra_length=3"
 

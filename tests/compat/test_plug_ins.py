@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import stored_data
 
+from t2t_lite.compat.usr_dir import import_usr_dir
 from t2t_lite.utils import registry
-from t2t_lite.utils.usr_dir import import_usr_dir
 
 PROBLEM = """
 import tensorflow as tf

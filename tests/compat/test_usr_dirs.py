@@ -9,10 +9,10 @@ import stored_data
 import t2t_cases
 
 import t2t_lite
+from t2t_lite.compat.usr_dir import import_usr_dir
 from t2t_lite.utils import registry
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.tf_import import tf
-from t2t_lite.utils.usr_dir import import_usr_dir
 
 DATAGEN = [sys.executable, "-m", "t2t_lite.bin.t2t_datagen"]
 TINY = "hidden_size=16,filter_size=16,num_hidden_layers=1"

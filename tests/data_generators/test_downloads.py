@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 
-from t2t_lite.data_generators import downloads
+from t2t_lite.readers import downloads
 from t2t_lite.utils.errors import UserError
 
 CONTENT = b"the real file\n" * 100

@@ -7,14 +7,15 @@ import stored_data
 from ale_py import roms
 
 import t2t_lite
+from t2t_lite.batching import feed
+from t2t_lite.batching.stream import Source
+from t2t_lite.compat.usr_dir import import_usr_dir
 from t2t_lite.data_generators import gym_env
 from t2t_lite.data_generators.generation import generate
 from t2t_lite.data_generators.gym_env_problem import GymEnvProblem
-from t2t_lite.records.batch_stream import Source
-from t2t_lite.training import feed
-from t2t_lite.utils import pictures, registry
+from t2t_lite.readers import pictures
+from t2t_lite.utils import registry
 from t2t_lite.utils.hparams_lib import create_hparams
-from t2t_lite.utils.usr_dir import import_usr_dir
 
 PONG = "gym_pong_deterministic-v4_random"
 

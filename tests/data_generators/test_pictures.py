@@ -12,7 +12,8 @@ import stored_data
 from PIL import Image
 
 from t2t_lite.data_generators.generation import generate
-from t2t_lite.utils import pictures, registry
+from t2t_lite.readers import pictures
+from t2t_lite.utils import registry
 from t2t_lite.utils.errors import UserError
 
 GREY = np.repeat(np.repeat(np.array([[0, 80, 160], [240, 120, 40]], np.uint8), 8, 0), 8, 1)

@@ -5,9 +5,9 @@ import shutil
 import pytest
 import stored_data
 
-from t2t_lite.data_generators import conll
 from t2t_lite.data_generators.generation import generate
-from t2t_lite.utils import registry, text_lines
+from t2t_lite.readers import conll, text_lines
+from t2t_lite.utils import registry
 
 
 def generated(shared, tmp_path, folder, name, **arguments):

@@ -6,15 +6,11 @@ import sys
 
 import pytest
 
-from t2t_lite.data_generators import tokenizer
+from t2t_lite.compat.usr_dir import import_usr_dir
 from t2t_lite.data_generators.generation import generate
-from t2t_lite.data_generators.text_encoder import (
-    ByteTextEncoder,
-    SentencePieceEncoder,
-    SubwordTextEncoder,
-)
 from t2t_lite.utils.errors import UserError
-from t2t_lite.utils.usr_dir import import_usr_dir
+from t2t_lite.vocab import tokenizer
+from t2t_lite.vocab.text_encoder import ByteTextEncoder, SentencePieceEncoder, SubwordTextEncoder
 
 AWKWARD = "ab_\\;9 \t\n\r'\"é漢字😀\u2028\x85\x00-."
 

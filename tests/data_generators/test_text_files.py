@@ -7,7 +7,8 @@ import json
 import pytest
 import stored_data
 
-from t2t_lite.utils import registry, text_lines
+from t2t_lite.readers import text_lines
+from t2t_lite.utils import registry
 from t2t_lite.utils.errors import UserError
 
 SOURCES, TARGETS = ["one, two", 'say "hi"', "grüß"], ["x", "y; z", "w"]

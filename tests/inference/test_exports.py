@@ -10,7 +10,7 @@ from untrained_runs import words, write_run
 
 import t2t_lite
 from t2t_lite.data_generators.generation import generate
-from t2t_lite.inference.export import ctranslate2_model
+from t2t_lite.inference import ctranslate2_conversion
 from t2t_lite.utils.errors import UserError
 
 TEXTS = ["a", "b c d e f g", "c a", "h h b"]
@@ -146,8 +146,8 @@ def test_what_ctranslate2_cannot_express_is_refused(arguments, reason, export, t
 
 
 def test_an_export_that_fails_its_check_is_not_kept(export, tmp_path, monkeypatch):
-    table = ctranslate2_model._position_table
-    monkeypatch.setattr(ctranslate2_model, "_position_table", lambda *a: 2 * table(*a))
+    table = ctranslate2_conversion._position_table
+    monkeypatch.setattr(ctranslate2_conversion, "_position_table", lambda *a: 2 * table(*a))
     assert "not kept" in export(write_run(tmp_path / "run", words()), "--format=ctranslate2")
     assert not list((tmp_path / "out").iterdir())
 

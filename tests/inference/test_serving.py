@@ -13,12 +13,12 @@ from starlette.testclient import TestClient
 from untrained_runs import write_run
 
 import t2t_lite
-from t2t_lite.data_generators.text_encoder import TokenTextEncoder
 from t2t_lite.inference.loading import open_run
 from t2t_lite.inference.predictor import Predictor
-from t2t_lite.inference.serving.batcher import Batcher
-from t2t_lite.inference.serving.limits import Limits
-from t2t_lite.inference.serving.routes import create_app
+from t2t_lite.serving.batcher import Batcher
+from t2t_lite.serving.limits import Limits
+from t2t_lite.serving.routes import create_app
+from t2t_lite.vocab.text_encoder import TokenTextEncoder
 
 MARKUP = "<img/src=x/onerror=document.title='run'>"
 

@@ -10,10 +10,11 @@ import stored_data
 from seqeval.metrics import f1_score
 
 import t2t_lite
-from t2t_lite.data_generators import conll, conversations, text_encoder, word_tags
 from t2t_lite.data_generators.generation import generate
-from t2t_lite.utils import registry, text_lines
+from t2t_lite.readers import conll, conversations, text_lines
+from t2t_lite.utils import registry
 from t2t_lite.utils.errors import UserError
+from t2t_lite.vocab import text_encoder, word_tags
 
 SMALL = (
     "hidden_size=32,filter_size=32,num_hidden_layers=1,batch_size=512,label_smoothing=0,"

@@ -1,7 +1,7 @@
 import pytest
 import sacrebleu
 
-from t2t_lite.inference.text_metrics import score_texts
+from t2t_lite.evaluation.text_scores import score_texts
 
 
 def test_scores_equal_the_librarys_and_rouge_reads_any_script():

@@ -5,12 +5,11 @@ import pytest
 from model_cases import batch_of, random_examples, small_model
 
 from t2t_lite.layers import cross_entropy, initializers, randomness
-from t2t_lite.layers.block import named_weights
+from t2t_lite.layers.base import named_weights
 from t2t_lite.layers.conv_gru import DiagonalConvGRU
 from t2t_lite.layers.lstm_cells import StackedLSTM
 from t2t_lite.models.networks.neural_gpu import in_two_rows
-from t2t_lite.utils.keras_import import keras
-from t2t_lite.utils.tf_import import tf
+from t2t_lite.utils.tf_import import keras, tf
 
 
 @pytest.mark.parametrize("chunk_size", [0, 4])

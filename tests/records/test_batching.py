@@ -4,12 +4,12 @@ import itertools
 import numpy as np
 import pytest
 
-from t2t_lite.records.batch_examples import ExampleParser, Examples
-from t2t_lite.records.batch_layout import Layout, bucket_shapes, packed_shape
-from t2t_lite.records.batch_packing import pack_rows
-from t2t_lite.records.batch_plan import build_rounds, plan_steps
-from t2t_lite.records.batch_stream import Curriculum, Position, Source, TrainingStream
-from t2t_lite.records.batch_windows import Cursor, WindowReader
+from t2t_lite.batching.examples import ExampleParser, Examples
+from t2t_lite.batching.packing import pack_rows
+from t2t_lite.batching.plan import micro_batches, plan_steps
+from t2t_lite.batching.shapes import BatchShapes, bucket_shapes, packed_shape
+from t2t_lite.batching.stream import Curriculum, Position, Source, TrainingStream
+from t2t_lite.batching.windows import Cursor, WindowReader
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.tf_import import tf
 
@@ -29,10 +29,10 @@ def numbered(lengths):
 def layout_for(lengths, batch_size, packed, **more):
     longest = int(lengths.max())
     if packed:
-        return Layout(
+        return BatchShapes(
             (packed_shape(lengths, longest, batch_size),), batch_size, packed=True, **more
         )
-    return Layout(bucket_shapes(lengths, longest, 4), batch_size, **more)
+    return BatchShapes(bucket_shapes(lengths, longest, 4), batch_size, **more)
 
 
 def ids_in(rounds, feature="targets"):
@@ -54,7 +54,7 @@ def test_every_token_is_in_exactly_one_step(seed):
     lengths[rng.random(len(lengths)) < 0.05] *= 9
     examples = numbered(lengths)
     plan = plan_steps(examples, np.arange(len(lengths)), layout, rng if seed % 3 else None)
-    rounds = [each for step in plan for each in build_rounds(examples, step, layout)]
+    rounds = [each for step in plan for each in micro_batches(examples, step, layout)]
     for column, feature in enumerate(["inputs", "targets"]):
         assert ids_in(rounds, feature) == dict(enumerate(lengths[:, column].tolist(), 1))
     for each in rounds:
@@ -69,9 +69,9 @@ def test_every_token_is_in_exactly_one_step(seed):
 
 def test_packed_rows_mark_their_segments():
     examples = Examples.from_lists(inputs=[[5, 1], [6, 7, 1]], targets=[[8, 9, 1], [1]])
-    layout = Layout(((6, 5),), batch_size=12, packed=True)
+    layout = BatchShapes(((6, 5),), batch_size=12, packed=True)
     (step,) = plan_steps(examples, np.arange(2), layout, None)
-    (batch,) = build_rounds(examples, step, layout)[0].batches
+    (batch,) = micro_batches(examples, step, layout)[0].batches
     assert {name: array[0].tolist() for name, array in batch.items()} == {
         "example_weight": 1,
         "inputs": [5, 1, 6, 7, 1, 0],
@@ -109,7 +109,7 @@ def test_a_step_holds_the_same_examples_however_it_is_split(packed):
     def steps(batch_size, **split):
         layout = layout_for(lengths, batch_size, packed, **split)
         plan = plan_steps(examples, np.arange(300), layout, np.random.default_rng(3))
-        return [ids_in(build_rounds(examples, step, layout)) for step in plan]
+        return [ids_in(micro_batches(examples, step, layout)) for step in plan]
 
     assert steps(600) == steps(300, replicas=2) == steps(100, replicas=2, rounds=3)
 
@@ -140,12 +140,12 @@ def source(tmp_path_factory):
 
 @pytest.fixture
 def small_windows(monkeypatch):
-    monkeypatch.setattr("t2t_lite.records.batch_stream._LEAST_WINDOW", 1)
-    monkeypatch.setattr("t2t_lite.records.batch_stream._STEPS_PER_WINDOW", 10)
+    monkeypatch.setattr("t2t_lite.batching.stream._LEAST_WINDOW", 1)
+    monkeypatch.setattr("t2t_lite.batching.stream._STEPS_PER_WINDOW", 10)
 
 
 def stream_of(source, **more):
-    return TrainingStream(source, Layout(((16,),), 64, packed=True), 7, 14, **more)
+    return TrainingStream(source, BatchShapes(((16,),), 64, packed=True), 7, 14, **more)
 
 
 def first_epoch(stream):

@@ -2,12 +2,12 @@
 
 import dataclasses
 
-from t2t_lite.data_generators import encoder_store, text_encoder
 from t2t_lite.models.base import create_model
 from t2t_lite.runs import weights
 from t2t_lite.runs.description import RunDescription
 from t2t_lite.utils.features import FeatureSpec, ModalityType, TaskSpec
 from t2t_lite.utils.hparams_lib import create_hparams
+from t2t_lite.vocab import encoder_store, text_encoder
 
 SIZES = "hidden_size=16,num_hidden_layers=1,shared_embedding_and_softmax_weights=false"
 

@@ -6,20 +6,19 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from t2t_lite.records.batch_plan import Round
+from t2t_lite.batching.plan import MicroBatch
 from t2t_lite.training.devices import open_devices
 from t2t_lite.training.schedules import Schedule
 from t2t_lite.training.update import Updater
 from t2t_lite.utils import registry
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.hparams_lib import create_hparams, with_defaults
-from t2t_lite.utils.keras_import import keras
-from t2t_lite.utils.tf_import import tf
+from t2t_lite.utils.tf_import import keras, tf
 
 RECORDED = json.loads(
     (Path(__file__).parents[1] / "fixtures/training/t2t_updates.json").read_text()
 )
-ONE_ROW = Round([{"example_weight": np.ones(1, np.float32)}], [[[0]]], True)
+ONE_ROW = MicroBatch([{"example_weight": np.ones(1, np.float32)}], [[[0]]], True)
 
 
 class Bowl:

@@ -22,8 +22,8 @@ from toy_runs import (
     train,
 )
 
+from t2t_lite.batching.plan import MicroBatch
 from t2t_lite.inference.loading import open_run
-from t2t_lite.records.batch_plan import Round
 from t2t_lite.training.devices import cluster_place, open_devices
 from t2t_lite.training.schedules import Schedule
 from t2t_lite.training.update import Updater
@@ -185,5 +185,5 @@ def test_the_loss_over_12_updates_is_t2ts(shared, case):
     signature = {name: tf.TensorSpec(array.shape, array.dtype) for name, array in batch.items()}
     update = Updater(run.model, hparams, signature, open_devices(0), seed=0, xla=False)
     rate = Schedule(hparams, 250)
-    losses = [update([Round([batch], [], True)], step, rate(step)).loss for step in range(12)]
+    losses = [update([MicroBatch([batch], [], True)], step, rate(step)).loss for step in range(12)]
     assert losses == pytest.approx(expected["loss_over_updates"], rel=0.01, abs=1e-3)

@@ -12,8 +12,8 @@ from toy_runs import FIXTURES, TOYS, history, make_data, numbers, pairs, saved_s
 
 import t2t_lite
 from t2t_lite import UserError
-from t2t_lite.training.api import Callback
-from t2t_lite.training.metrics import (
+from t2t_lite.api import Callback
+from t2t_lite.evaluation.metrics import (
     ID_METRICS,
     Scored,
     Tally,

@@ -25,8 +25,8 @@ from toy_runs import (
 
 import t2t_lite
 from t2t_lite import UserError
+from t2t_lite.api import Callback
 from t2t_lite.runs import weights
-from t2t_lite.training.api import Callback
 
 EVALUATED = {
     "schedule": "train_and_evaluate",

@@ -12,8 +12,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from toy_runs import TOYS, TRANSFORMER, arrays, flags, history, make_data, pairs, saved_steps, train
 
 import t2t_lite
+from t2t_lite.api import Callback
 from t2t_lite.training import reports
-from t2t_lite.training.api import Callback
 
 
 def test_a_whole_run_learns_and_leaves_its_reports(tmp_path, run_command, monkeypatch, draw_curves):

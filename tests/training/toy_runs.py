@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 import t2t_lite
+from t2t_lite.compat.usr_dir import import_usr_dir
 from t2t_lite.data_generators.generation import generate
 from t2t_lite.runs import weights
-from t2t_lite.utils.usr_dir import import_usr_dir
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "training"
 TOYS = FIXTURES / "toys"

@@ -3,8 +3,8 @@
 import math
 
 from t2t_lite.layers import randomness
+from t2t_lite.layers.base import BaseLayer
 from t2t_lite.layers.basics import Dense
-from t2t_lite.layers.block import Block
 from t2t_lite.layers.convolutions import BatchNorm, Conv, NormedConv
 from t2t_lite.models import checks
 from t2t_lite.models.image_classifier import ImageClassifier
@@ -32,7 +32,7 @@ class BasicFcRelu(ImageClassifier):
         return x
 
 
-class _HalvingShortcut(Block):
+class _HalvingShortcut(BaseLayer):
     """Two grids of pixels, one offset by a pixel, each give half of the channels."""
 
     def __init__(self, inputs: int, filters: int, stride: int) -> None:
@@ -49,7 +49,7 @@ class _HalvingShortcut(Block):
         )
 
 
-class _ShakeBlock(Block):
+class _ShakeBlock(BaseLayer):
     def __init__(self, inputs: int, filters: int, stride: int, hparams: HParams) -> None:
         super().__init__()
         self.dropout = hparams.layer_prepostprocess_dropout
@@ -108,7 +108,7 @@ class ShakeShake(ImageClassifier):
         return tf.nn.relu(x)
 
 
-class _ResidualBlock(Block):
+class _ResidualBlock(BaseLayer):
     """Two 3 x 3 convolutions, each after its normalization."""
 
     def __init__(self, inputs: int, filters: int, stride: int, projects: bool) -> None:
@@ -124,7 +124,7 @@ class _ResidualBlock(Block):
         return kept + self.second(tf.nn.relu(self.first(active)))
 
 
-class _BottleneckBlock(Block):
+class _BottleneckBlock(BaseLayer):
     """A stage's last block starts as the identity."""
 
     def __init__(
@@ -154,7 +154,7 @@ class Resnet(ImageClassifier):
                 "filter_sizes needs one more entry than layer_sizes, for the first layer."
             )
         self.start = NormedConv(self.input_shape[2], size, 7, 1 if hparams.is_cifar else 2)
-        self.blocks: list[Block] = []
+        self.blocks: list[BaseLayer] = []
         for stage, depth in enumerate(depths):
             wide = widths[stage] * (1 if is_plain else hparams.bottleneck_ratios[stage])
             for index in range(depth):

@@ -1,7 +1,7 @@
 """The Neural GPU: convolutional GRUs applied once for each symbol of the input."""
 
 from t2t_lite.layers import randomness
-from t2t_lite.layers.block import Block
+from t2t_lite.layers.base import BaseLayer
 from t2t_lite.layers.conv_gru import ConvGRU, DiagonalConvGRU
 from t2t_lite.models import checks
 from t2t_lite.models.base import Losses, Model, Tensors
@@ -37,7 +37,7 @@ class NeuralGPU(Model):
         checks.choice(hparams, "kernel_width", 1)
         self.cells = [self.make_cell() for _ in range(hparams.num_hidden_layers)]
 
-    def make_cell(self) -> Block:
+    def make_cell(self) -> BaseLayer:
         hparams = self.hparams
         return ConvGRU(hparams.kernel_height, hparams.hidden_size, hparams.gate_cutoff)
 
@@ -85,7 +85,7 @@ class NeuralGPU(Model):
 class DiagonalNeuralGPU(NeuralGPU):
     """With diagonal gates. Dropout acts on the candidates, never on the kept state."""
 
-    def make_cell(self) -> Block:
+    def make_cell(self) -> BaseLayer:
         hparams = self.hparams
         return DiagonalConvGRU(hparams.kernel_height, hparams.hidden_size, hparams.dropout)
 

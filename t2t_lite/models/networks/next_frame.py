@@ -5,8 +5,8 @@ Most pixels stay as they were. So it predicts for each pixel whether it changes,
 """
 
 from t2t_lite.layers import randomness
+from t2t_lite.layers.base import BaseLayer
 from t2t_lite.layers.basics import Dense
-from t2t_lite.layers.block import Block
 from t2t_lite.layers.convolutions import Conv, UpConv, in_rows_of_two, padded_to_multiple, signed
 from t2t_lite.models import checks
 from t2t_lite.models.network import Losses, Measurement, Network, Tensors, mean_loss
@@ -21,7 +21,7 @@ _LEVELS = 3
 _MOTION_GAIN = 4.0  # Differences between frames are faint and rare beside the frames themselves.
 
 
-class _ContextBlock(Block):
+class _ContextBlock(BaseLayer):
     """A residual layer that also sees the actions, and what its whole row and frame hold."""
 
     def __init__(self, size: int, action_size: int) -> None:

@@ -6,7 +6,7 @@ One update trains both networks: each of their losses has a gradient for its own
 import itertools
 
 from t2t_lite.layers import randomness
-from t2t_lite.layers.block import Block
+from t2t_lite.layers.base import BaseLayer
 from t2t_lite.layers.convolutions import (
     Conv,
     UpConv,
@@ -29,7 +29,7 @@ def _widths(first: int, count: int) -> list[int]:
     return [first * min(2**level, 8) for level in range(count)]
 
 
-class _UNet(Block):
+class _UNet(BaseLayer):
     def __init__(self, inputs: int, outputs: int, widths: list[int], dropout: float) -> None:
         super().__init__()
         self.dropout = dropout
@@ -52,7 +52,7 @@ class _UNet(Block):
         return tf.tanh(self.last(x))[:, : picture.shape[1], : picture.shape[2]]
 
 
-class _PatchDiscriminator(Block):
+class _PatchDiscriminator(BaseLayer):
     """Each output sees a patch of 70 x 70 pixels."""
 
     def __init__(self, inputs: int, first: int) -> None:

@@ -9,15 +9,14 @@ from t2t_lite.layers.attention import bias_allowing
 from t2t_lite.layers.basics import Dropout, LayerNorm
 from t2t_lite.layers.embeddings import LearnedPositions
 from t2t_lite.layers.feed_forward import ACTIVATIONS
-from t2t_lite.layers.sequences import Layout
+from t2t_lite.layers.sequences import Segments
 from t2t_lite.layers.transformer_block import BlockConfig, Stack, StackOutput, View
 from t2t_lite.models import checks, prepending, transformer
-from t2t_lite.models.base import Losses, Model, Tensors, layout_of
+from t2t_lite.models.base import Losses, Model, Tensors, segments_of
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.features import TaskSpec
 from t2t_lite.utils.hparam import HParams
-from t2t_lite.utils.keras_import import keras
-from t2t_lite.utils.tf_import import tf
+from t2t_lite.utils.tf_import import keras, tf
 
 logger = logging.getLogger(__name__)
 
@@ -132,14 +131,14 @@ class Transformer(Model):
         x = self.embed_undecoded(ids, start)
         positions = start + tf.range(x.shape[1] or tf.shape(x)[1])
         distances = tf.range(tf.shape(ids)[1] + 1) - positions[:, None]
-        layout = Layout(tf.ones(tf.shape(x)[:2], tf.int32), positions[None])
+        layout = Segments(tf.ones(tf.shape(x)[:2], tf.int32), positions[None])
         cache = [dict(entry) for entry in cache]
         bias = self._bias(distances[None] <= 0, distances)
         view = View("decoder", layout, bias, distances, caches=iter(cache), **context)
         return self.head.logits(self._run_stack(x, view).states[:, -1]), cache
 
     def _encode(self, features: Tensors, offsets: tf.Tensor | None = None) -> StackOutput:
-        x, layout = features["inputs"], layout_of(features, "inputs")
+        x, layout = features["inputs"], segments_of(features, "inputs")
         if self.target_spaces is not None:
             x += tf.cast(self.target_spaces, x.dtype)[self.spec.target_space_id]
         distances, allowed = _distances(x), _same_example(layout, layout)
@@ -153,7 +152,7 @@ class Transformer(Model):
     def _decode(
         self, features: Tensors, encoded: tf.Tensor | None, offsets: tf.Tensor | None
     ) -> StackOutput:
-        x, layout = features["targets"], layout_of(features, "targets")
+        x, layout = features["targets"], segments_of(features, "targets")
         distances = _distances(x)
         visible = distances <= 0
         if self.prepend_mode == "prepend_inputs_full_attention":
@@ -164,7 +163,7 @@ class Transformer(Model):
         if encoded is None:
             return self._run_stack(x, view)
         inputs = self.stacks["decoder"].project_inputs(encoded)
-        inputs_bias = bias_allowing(_same_example(layout, layout_of(features, "inputs")))
+        inputs_bias = bias_allowing(_same_example(layout, segments_of(features, "inputs")))
         return self._run_stack(x, dataclasses.replace(view, inputs=inputs, inputs_bias=inputs_bias))
 
     def _run_stack(self, x: tf.Tensor, view: View) -> StackOutput:
@@ -236,5 +235,5 @@ def _distances(x: tf.Tensor) -> tf.Tensor:
     return index - index[:, None]
 
 
-def _same_example(queries: Layout, keys: Layout) -> tf.Tensor:
+def _same_example(queries: Segments, keys: Segments) -> tf.Tensor:
     return tf.equal(queries.segments[:, :, None], keys.segments[:, None])

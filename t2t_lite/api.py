@@ -1,0 +1,100 @@
+"""Training, evaluation and loading from Python. The commands call these too."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from t2t_lite.compat.usr_dir import import_usr_dir
+from t2t_lite.inference.loading import open_run
+from t2t_lite.inference.predictor import Predictor
+from t2t_lite.training import experiment
+from t2t_lite.training.callbacks import Callback, TrainResult
+from t2t_lite.training.settings import EVALUATION_SCHEDULES
+from t2t_lite.utils import console
+from t2t_lite.utils.errors import UserError
+from t2t_lite.utils.files import PathLike
+
+__all__ = ["Callback", "TrainResult", "evaluate", "load", "train"]
+
+
+def load(
+    folder: PathLike,
+    checkpoint: PathLike | None = None,
+    *,
+    usr_dir: PathLike | None = None,
+    **options: Any,
+) -> Predictor:
+    """The trained model in `folder`, ready to `predict`. The `options` are `open_run`'s.
+
+    `usr_dir` is needed for a plug-in's model, encoder or modality.
+    """
+    import_usr_dir(usr_dir)
+    return open_run(folder, checkpoint, **options).predictor()
+
+
+def train(
+    output_dir: PathLike,
+    *,
+    problem: str | None = None,
+    model: str | None = None,
+    hparams_set: str | None = None,
+    hparams: str | Mapping[str, Any] | None = None,
+    data_dir: PathLike | None = None,
+    usr_dir: PathLike | None = None,
+    callbacks: Sequence[Callback] = (),
+    verbose: bool = True,
+    **settings: Any,
+) -> TrainResult:
+    """Trains, or resumes the run in `output_dir`; then nothing else need be given.
+
+    `settings` are t2t-trainer's flags, such as `train_steps=1000`. Ctrl-C and SIGTERM save a
+    checkpoint and return. With `verbose=False`, messages go only to the "t2t_lite" logger.
+    """
+    folder = experiment.local_folder(output_dir)
+    if settings.get("schedule") in EVALUATION_SCHEDULES:
+        raise UserError(f"The schedule {settings['schedule']} does not train. Call evaluate().")
+    request = experiment.Request(problem, model, hparams_set, data_dir, hparams)
+    with _console(verbose):
+        import_usr_dir(usr_dir)
+        # Mistakes are reported before TensorFlow loads, and before the folder is made.
+        before = experiment.folder_state(folder)
+        planned = experiment.plan_experiment(folder, request, settings)
+        from t2t_lite.training import assembly
+
+        with assembly.hold_folder(folder):
+            if experiment.folder_state(folder) != before:
+                planned = experiment.plan_experiment(folder, request, settings)
+            return assembly.run_experiment(planned, callbacks)
+
+
+def evaluate(
+    output_dir: PathLike,
+    *,
+    split: str | None = None,
+    checkpoint: PathLike | None = None,
+    problem: str | None = None,
+    model: str | None = None,
+    hparams_set: str | None = None,
+    hparams: str | Mapping[str, Any] | None = None,
+    data_dir: PathLike | None = None,
+    usr_dir: PathLike | None = None,
+    verbose: bool = True,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Evaluates a run, or a Tensor2Tensor output folder, and returns a row of results.
+
+    `split` is "eval" (the default), "test" or "train_sample". `checkpoint` is "best", a step or
+    a path; by default the newest. With `schedule="continuous_eval"` it evaluates each new
+    checkpoint until training ends, and returns the last row.
+    """
+    folder = experiment.local_folder(output_dir)
+    request = experiment.Request(problem, model, hparams_set, data_dir, hparams)
+    with _console(verbose):
+        import_usr_dir(usr_dir)
+        from t2t_lite.training import stored_runs
+
+        return stored_runs.evaluate_run(folder, request, split, checkpoint, settings)
+
+
+def _console(verbose: bool) -> contextlib.AbstractContextManager[None]:
+    return console.messages_on_console() if verbose else contextlib.nullcontext()

@@ -1,0 +1,1 @@
+"""From shards to batches. The trainer sees only `source.BatchSource`."""

@@ -1,0 +1,237 @@
+"""From a problem and its hparams to the stream of training batches."""
+
+import dataclasses
+import logging
+from typing import Any
+
+import numpy as np
+
+from t2t_lite.batching.clips import ClipParser
+from t2t_lite.batching.examples import ExampleParser, Examples
+from t2t_lite.batching.plan import MicroBatch, oversized_rows
+from t2t_lite.batching.shapes import BatchShapes, bucket_shapes, packed_shape
+from t2t_lite.batching.stream import Curriculum, Source, TrainingStream
+from t2t_lite.data_generators.data_folder import ID_MODALITIES
+from t2t_lite.training.devices import Devices
+from t2t_lite.utils.errors import UserError
+from t2t_lite.utils.features import EOS_ID, TaskSpec
+from t2t_lite.utils.hparam import HParams
+
+logger = logging.getLogger(__name__)
+
+_SAMPLE_RECORDS = 2048
+_MOST_COMPILED_BUCKETS = 5
+_MOST_PLAIN_BUCKETS = 16
+
+
+def vocab_sizes(spec: TaskSpec) -> dict[str, int]:
+    features = spec.features.items()
+    return {n: f.vocab_size for n, f in features if f.vocab_size and f.modality in ID_MODALITIES}
+
+
+def make_parser(problem: Any, mode: str, hparams: HParams) -> ExampleParser:
+    def parse(records: Any) -> Any:
+        return problem.parse_records(records, mode, hparams)
+
+    lengths = problem.clip_lengths(hparams)
+    return ClipParser(parse, lengths) if lengths else ExampleParser(parse)
+
+
+def counts_tokens(problem: Any, parser: ExampleParser, hparams: HParams) -> bool:
+    """Whether `batch_size` counts tokens rather than examples."""
+    return has_lengths(problem, parser) and not hparams.use_fixed_batch_size
+
+
+def has_lengths(problem: Any, parser: ExampleParser) -> bool:
+    return bool(problem.batch_size_means_tokens) or not parser.has_fixed_shapes
+
+
+def steps_per_update(hparams: HParams) -> int:
+    return max(1, hparams.optimizer_multistep_accumulate_steps or 1)
+
+
+class Feed:
+    """Chooses the batches' shapes from a sample of the training split, and makes the stream."""
+
+    def __init__(
+        self,
+        problem: Any,
+        data_dir: str,
+        hparams: HParams,
+        spec: TaskSpec,
+        devices: Devices,
+        *,
+        seed: int,
+        pack: bool,
+        xla: bool,
+    ) -> None:
+        files = problem.split_files(data_dir, "train")
+        if not files:
+            raise UserError(f"The problem {problem.name} has no training split.")
+        parser = make_parser(problem, "train", hparams)
+        self.source = source = Source(files, parser, vocab_sizes(spec))
+        if has_lengths(problem, parser):
+            limits = {"min_length": hparams.min_length, "max_length": problem.max_length(hparams)}
+            self.source = source = dataclasses.replace(source, **limits)
+        self._sample, self._sample_is_all = self._first_useful_window()
+        self._histogram = self._stored_histogram(problem.split_stats(data_dir, "train"))
+        kept = source.kept(self._sample)
+        lengths = self._sample.lengths()[kept]
+        self._longest = self._longest_kept(int(self._sample.longest()[kept].max()))
+
+        layout = BatchShapes(
+            (),
+            hparams.batch_size,
+            counts_tokens(problem, parser, hparams),
+            devices.replicas,
+            steps_per_update(hparams),
+            most_rows=len(kept) if self._sample_is_all else None,
+        )
+        self.layout = self._with_shapes(layout, lengths, pack, xla)
+        self.signature = parser.batch_signature(self._sample, self.layout.packed)
+        cost = lengths.max(axis=1, initial=1).mean() if layout.counts_tokens else 1
+        self.stream = TrainingStream(
+            source,
+            self.layout,
+            seed,
+            max(layout.parts, int(layout.batch_size * layout.parts / cost)),
+            devices.worker,
+            devices.workers,
+            self._curriculum(hparams),
+        )
+
+    def fingerprint(self) -> str:
+        """Changes with anything that changes which examples make a step."""
+        layout, source = self.layout, self.source
+        rows = [layout.rows_per_step(shape) for shape in layout.shapes]
+        limits = (source.min_length, source.max_length, self.stream.curriculum)
+        return repr((layout.shapes, rows, layout.packed, self.stream.examples_per_step, limits))
+
+    def describe_batches(self) -> str:
+        layout = self.layout
+        unit = "tokens (of each example's longer side)" if layout.counts_tokens else "examples"
+        shapes = ", ".join(
+            " x ".join(map(str, [layout.rows_per_part(shape), *([max(shape)] if shape else [])]))
+            for shape in layout.shapes
+        )
+        text = f"batch_size={layout.batch_size} counts {unit} per device; "
+        text += f"examples are packed into {shapes}." if layout.packed else f"batches are {shapes}."
+        if layout.rounds > 1:
+            text += f" {layout.rounds} steps make one update."
+        return text
+
+    def report_examples(self) -> None:
+        """Says how many examples the length limits keep and drop."""
+        histogram, source = self._histogram, self.source
+        exact = histogram is not None
+        if histogram is None:
+            histogram = _histogram_of(self._sample)
+        total = sum(histogram.values())
+        kept = sum(count for length, count in histogram.items() if self._keeps(length))
+        where = "Training examples" if exact else "In a sample of the training examples"
+        text = f"{where}: {kept:,} kept, {total - kept:,} dropped"
+        if kept == total:
+            logger.info(text + ".")
+        else:
+            logger.warning(
+                f"{text} for their length (min_length={source.min_length}, "
+                f"max_length={source.max_length}; the longest has {max(histogram):,} tokens)."
+            )
+
+    def worst_cases(self) -> list[MicroBatch]:
+        """Made-up batches of the shapes that need most memory: by tokens, and by attention."""
+        layout = self.layout
+        cases = [(layout.rows_per_part(shape), shape, True) for shape in layout.shapes]
+        widest = layout.shapes[-1]
+        if widest and self._longest > max(widest):
+            shape = tuple(self._longest if size > 1 else 1 for size in widest)
+            cases.append((oversized_rows(layout, self._longest), shape, False))
+        worst = {
+            max(cases, key=lambda case: case[0] * max((1, *case[1])) ** power) for power in (1, 2)
+        }
+        return [self._made_up(*case) for case in sorted(worst)]
+
+    def _made_up(self, rows: int, shape: tuple[int, ...], common: bool) -> MicroBatch:
+        lengths = dict(zip(self._sample.sequences, shape, strict=True))
+        batch = {}
+        for name, spec in self.signature.items():
+            owner = name if name in lengths else name.rpartition("_")[0]
+            sizes = [rows, *(lengths[owner] if size is None else size for size in spec.shape[1:])]
+            value = min(EOS_ID, self.source.vocab_sizes.get(name, 2) - 1)
+            batch[name] = np.full(sizes, value, spec.dtype.as_numpy_dtype)
+        return MicroBatch([batch] * self.layout.replicas, [], common)
+
+    def _first_useful_window(self) -> tuple[Examples, bool]:
+        source, total, shortest, longest = self.source, 0, np.inf, 0
+        for examples, is_last in source.windows(_SAMPLE_RECORDS):
+            if len(source.kept(examples)):
+                return examples, is_last and not total
+            if examples.size:
+                total += examples.size
+                shortest = min(shortest, examples.longest().min())
+                longest = max(longest, examples.longest().max())
+        if not total:
+            raise UserError(f"There are no training examples in {source.files[0]} or its fellows.")
+        raise UserError(
+            f"All {total:,} training examples would be dropped: they have {shortest:,.0f} to "
+            f"{longest:,} tokens, and min_length={source.min_length}, "
+            f"max_length={source.max_length} (which is batch_size when the hparam is 0). "
+            f"Widen the limits, as with --hparams=max_length={longest}, or cut the examples with "
+            "max_input_seq_length and max_target_seq_length."
+        )
+
+    def _stored_histogram(self, stats: Any) -> dict[int, int] | None:
+        """The whole split's lengths, unless preprocessing seems to change the stored ones."""
+        seen = _histogram_of(self._sample)
+        if self._sample_is_all:
+            return seen
+        if not stats or self._sample.size != self._sample.records:
+            return None
+        stored = stats["longest"]
+        for length, count in seen.items():
+            expected = stored.get(length, 0) * self._sample.size / stats["examples"]
+            if count > stored.get(length, 0) or count > 1.5 * expected + 10:
+                return None
+        return stored
+
+    def _keeps(self, length: int) -> bool:
+        return self.source.min_length <= length <= (self.source.max_length or length)
+
+    def _longest_kept(self, in_sample: int) -> int:
+        """The longest example that training can meet."""
+        if self._histogram is not None:
+            return max([in_sample, *filter(self._keeps, self._histogram)])
+        return self.source.max_length or in_sample
+
+    def _with_shapes(
+        self, layout: BatchShapes, lengths: np.ndarray, pack: bool, xla: bool
+    ) -> BatchShapes:
+        budget = layout.batch_size * layout.parts
+        sample = self._sample
+        plain_pairs = set(sample.sequences) <= {"inputs", "targets"} and not any(
+            values.dtype != object for values in sample.fixed.values()
+        )
+        if pack and layout.counts_tokens and plain_pairs:
+            shape = packed_shape(lengths, self._longest, budget)
+            return dataclasses.replace(layout, shapes=(shape,), packed=True)
+        most = _MOST_COMPILED_BUCKETS if xla else _MOST_PLAIN_BUCKETS
+        if self._sample_is_all:
+            size = (
+                int(lengths.max(axis=1, initial=1).sum()) if layout.counts_tokens else len(lengths)
+            )
+            most = max(1, min(most, size // budget))
+        return dataclasses.replace(layout, shapes=bucket_shapes(lengths, self._longest, most))
+
+    def _curriculum(self, hparams: HParams) -> Curriculum | None:
+        if not hparams.curriculum_start_length:
+            return None
+        if hparams.curriculum_steps <= 0:
+            raise UserError("curriculum_start_length needs curriculum_steps above 0.")
+        end = int(self._sample.longest()[self.source.kept(self._sample)].max())
+        updates = -(-hparams.curriculum_steps // self.layout.rounds)
+        return Curriculum(hparams.curriculum_start_length, end, updates)
+
+
+def _histogram_of(examples: Examples) -> dict[int, int]:
+    lengths, counts = np.unique(examples.longest(), return_counts=True)
+    return dict(zip(lengths.tolist(), counts.tolist(), strict=True))

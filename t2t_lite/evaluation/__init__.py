@@ -1,0 +1,1 @@
+"""Every metric and score, and the pass that computes them."""

@@ -1,0 +1,1 @@
+"""Users' files as rows: lines, tables, JSON Lines, CoNLL, pictures and downloads."""

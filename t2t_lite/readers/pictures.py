@@ -1,0 +1,187 @@
+"""The one reader of users' pictures, and a quick writer of PNGs.
+
+Pixels are [height, width, channels] arrays of bytes.
+"""
+
+import io
+import os
+import struct
+import warnings
+import zlib
+from typing import Any
+
+import numpy as np
+
+from t2t_lite.utils import files
+from t2t_lite.utils.errors import UserError
+
+MAX_PIXELS = 80_000_000
+EXTENSIONS = (
+    ".bmp",
+    ".gif",
+    ".jpeg",
+    ".jpg",
+    ".jfif",
+    ".pgm",
+    ".png",
+    ".ppm",
+    ".tif",
+    ".tiff",
+    ".webp",
+)
+_FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")  # Not EPS, which runs a program.
+_PNG_COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}
+_CLUTTER = ("thumbs.db", "desktop.ini", "__macosx")
+
+
+class BadPictureError(UserError):
+    def __init__(self, path: str, cause: str) -> None:
+        super().__init__(path, cause)
+        self.path, self.cause = path, cause
+
+    def __str__(self) -> str:
+        return f"{self.path} {self.cause}. Mend or remove it."
+
+
+def is_clutter(name: str) -> bool:
+    """What file managers leave beside pictures."""
+    return name.startswith(".") or name.lower() in _CLUTTER
+
+
+def list_files(folder: str) -> tuple[list[str], list[str]]:
+    """The pictures under a folder, and its other files, both sorted."""
+    found = []
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders[:] = [name for name in folders if not is_clutter(name)]
+        found += [os.path.join(parent, name) for name in names if not is_clutter(name)]
+    found.sort()
+    return (
+        [path for path in found if path.lower().endswith(EXTENSIONS)],
+        [path for path in found if not path.lower().endswith(EXTENSIONS)],
+    )
+
+
+def read(source: Any, channels: int = 3) -> np.ndarray:
+    """A path, a file's bytes, a Pillow image or an array, upright and as 8-bit grey or RGB."""
+    from PIL import Image
+
+    if isinstance(source, str | bytes | os.PathLike):
+        image = _opened(source)
+    else:
+        image = source if isinstance(source, Image.Image) else _from_array(np.asarray(source))
+    if image.mode.startswith(("I", "F")):
+        values = np.asarray(image, np.float32)
+        scale = 1 / 257 if image.mode != "F" else 255 if values.max() <= 1 else 1
+        image = Image.fromarray(np.clip(np.round(values * scale), 0, 255).astype(np.uint8))
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    return np.atleast_3d(np.asarray(image.convert("L" if channels == 1 else "RGB")))
+
+
+def _opened(source: Any) -> Any:
+    from PIL import Image, ImageOps
+
+    name = "A stored picture" if isinstance(source, bytes) else os.fspath(source)
+    too_large = f"has more than the limit of {MAX_PIXELS:,} pixels"
+    try:
+        stream = io.BytesIO(source) if isinstance(source, bytes) else files.open_binary(source)
+        with stream, warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Of size, which is checked here, and of odd metadata.
+            image = Image.open(stream, formats=_FORMATS)
+            if image.width * image.height > MAX_PIXELS:
+                raise BadPictureError(name, too_large)
+            image.load()
+            return ImageOps.exif_transpose(image)
+    except Image.DecompressionBombError:
+        raise BadPictureError(name, too_large) from None
+    except Image.UnidentifiedImageError:
+        raise BadPictureError(name, f"is not one of {', '.join(_FORMATS)}") from None
+    except FileNotFoundError:
+        raise UserError(f"There is no file {name}. Check the path.") from None
+    except UserError:
+        raise
+    except Exception as error:  # Pillow's decoders raise many kinds.
+        raise BadPictureError(name, f"is damaged ({error})") from None
+
+
+def _from_array(array: np.ndarray) -> Any:
+    from PIL import Image
+
+    if array.ndim == 3 and array.shape[2] == 1:
+        array = array[..., 0]
+    has_shape = array.size and (array.ndim == 2 or (array.ndim == 3 and array.shape[2] <= 4))
+    if not has_shape or array.dtype.kind not in "biuf":
+        raise UserError(
+            "A picture is a path, or an array of [height, width] or [height, width, channels]. "
+            f"This is {array.dtype} of the shape {array.shape}."
+        )
+    if array.dtype.kind in "bf" and array.max() <= 1:
+        array = array * 255.0
+    elif array.dtype == np.uint16:
+        array = array / 257
+    if not (array.min() >= 0 and array.max() <= 255):
+        raise UserError("A picture's values must run from 0 to 255, or as floats from 0 to 1.")
+    return Image.fromarray(np.round(array).astype(np.uint8))
+
+
+def fitted(pixels: np.ndarray, height: int, width: int, crop: bool = True) -> np.ndarray:
+    """Scaled to cover the size and cut to its centre; without `crop`, stretched."""
+    from PIL import Image, ImageOps
+
+    if pixels.shape[:2] == (height, width):
+        return pixels
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    resize = ImageOps.fit if crop else Image.Image.resize
+    return np.atleast_3d(np.asarray(resize(image, (width, height), Image.Resampling.BICUBIC)))
+
+
+def shrunk(pixels: np.ndarray, down: int, across: int) -> np.ndarray:
+    """The rounded mean of each whole block of pixels.
+
+    Every pass is over a flat array: for an emulator's frames, twice as fast as Pillow.
+    """
+    height, width, channels = len(pixels) // down, pixels.shape[1] // across, pixels.shape[2]
+    bands = pixels[: height * down, : width * across].reshape(height, down, -1)
+    tall = bands[:, 0].astype(np.min_scalar_type(256 * down * across))
+    for row in range(1, down):
+        tall += bands[:, row]
+    tall = tall.ravel()
+    sums = tall + down * across // 2
+    for shift in range(channels, across * channels, channels):
+        sums[:-shift] += tall[shift:]
+    sums //= down * across
+    means = np.empty((height * width, channels), np.uint8)
+    for channel in range(channels):
+        means[:, channel] = sums[channel :: across * channels]
+    return means.reshape(height, width, channels)
+
+
+def to_png(pixels: np.ndarray) -> bytes:
+    """Unfiltered and lightly compressed: for small frames, several times as fast as Pillow."""
+    pixels = np.atleast_3d(np.asarray(pixels))
+    if pixels.dtype != np.uint8:
+        if pixels.dtype.kind not in "iu" or pixels.min() < 0 or pixels.max() > 255:
+            raise UserError(
+                f"Pixels must be whole numbers from 0 to 255; these are {pixels.dtype}."
+            )
+        pixels = pixels.astype(np.uint8)
+    height, width, channels = pixels.shape
+    rows = np.zeros((height, 1 + width * channels), np.uint8)  # Each starts with its filter, 0.
+    rows[:, 1:] = pixels.reshape(height, -1)
+    header = struct.pack(">IIBBBBB", width, height, 8, _PNG_COLOUR_TYPES[channels], 0, 0, 0)
+    chunks = (b"IHDR" + header, b"IDAT" + zlib.compress(rows.data, 1), b"IEND")
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+        for chunk in chunks
+    )
+
+
+def write_gif(frames: list[np.ndarray], path: str, zoom: int = 2) -> None:
+    from PIL import Image
+
+    images = [Image.fromarray(np.broadcast_to(f, (*f.shape[:2], 3))) for f in frames]
+    size = (images[0].width * zoom, images[0].height * zoom)
+    first, *rest = (image.resize(size, Image.Resampling.NEAREST) for image in images)
+    with files.atomic_write(path, "wb") as stream:
+        first.save(stream, "GIF", save_all=True, append_images=rest, duration=70, loop=0)

@@ -1,0 +1,1 @@
+"""Text to ids and back: encoders, the tokenizer, and learning subwords."""

@@ -1,0 +1,102 @@
+"""A pretrained model's tokenizer, with its ids rearranged so that 0 pads and 1 ends a sequence.
+
+Those two trade places with the tokenizer's own padding and end tokens; every other id is kept.
+"""
+
+import functools
+import json
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+from t2t_lite.utils import files, model_hub
+from t2t_lite.utils.errors import UserError, require_extra
+from t2t_lite.utils.features import EOS_ID, PAD_ID
+from t2t_lite.utils.files import PathLike
+from t2t_lite.vocab import encoder_base
+
+_FORMAT_VERSION = 1
+_PLAIN = {"encode_special_tokens": True, "padding": None, "truncation": None}
+
+
+@functools.lru_cache(maxsize=2)
+def _compiled(description: str) -> Any:
+    return require_extra("tokenizers", "pretrained").Tokenizer.from_str(description).compile()
+
+
+def vocabulary_of(source: str) -> bytes:
+    """The content of a vocabulary file for the named model."""
+    config, path = model_hub.read_config(source), model_hub.fetch(source, "tokenizer.json")
+    description = json.dumps(files.read_json(path))
+    require_extra("tokenizers", "pretrained")
+    try:
+        tokenizer = _compiled(description)
+    except ValueError as error:
+        raise UserError(f"{path} is not a usable tokenizer ({error}). Fetch it again.") from error
+    size = tokenizer.get_vocab_size()
+    if config["model_type"] == "gpt2":
+        start, end, pad = [], config.get("eos_token_id", size - 1), size  # It has no padding.
+    else:
+        around = list(tokenizer.encode("", **_PLAIN).ids)
+        if len(around) != 2:
+            raise UserError(f"{path} must put one token before a text and one after it.")
+        start, end, pad = around[:1], around[1], config.get("pad_token_id", 0)
+    stored = {"start": start, "end": end, "pad": pad, "tokenizer": description}
+    return json.dumps({"format_version": _FORMAT_VERSION, **stored}).encode()
+
+
+class PretrainedEncoder(encoder_base.TextEncoder):
+    """Text that spells a special token, such as `[SEP]`, is encoded as the text that it is."""
+
+    def __init__(self, filename: PathLike) -> None:
+        super().__init__()
+        encoder_base.check_vocabulary_exists(filename)
+        self.filename = os.fspath(filename)
+        self.content = files.read_bytes(filename)
+        try:
+            stored = json.loads(self.content)
+        except ValueError:
+            raise UserError(f"{filename} is damaged. Run t2t-datagen --overwrite.") from None
+        files.check_format_version(filename, stored.get("format_version"), _FORMAT_VERSION)
+        self._tokenizer = _compiled(stored["tokenizer"])
+        self._known = self._tokenizer.get_vocab_size()
+        self.original_ids = list(range(max(self._known, stored["pad"] + 1)))
+        """The tokenizer's id for each of ours."""
+        for ours, theirs in ((PAD_ID, stored["pad"]), (EOS_ID, stored["end"])):
+            place = self.original_ids.index(theirs)
+            self.original_ids[place], self.original_ids[ours] = self.original_ids[ours], theirs
+        self._moved = {id_: ours for ours, id_ in enumerate(self.original_ids) if id_ != ours}
+        self.start_ids = self._ours(stored["start"])
+        self._spells_spaces = self._pieces(" a") != self._pieces("a")
+
+    @property
+    def vocab_size(self) -> int:
+        return len(self.original_ids)
+
+    def encode(self, s: str) -> list[int]:
+        return self.start_ids + self._pieces(s)
+
+    def encode_word(self, word: str) -> list[int]:
+        """The ids that it has in the middle of a sentence."""
+        return self._pieces(" " * self._spells_spaces + word)
+
+    def decode(self, ids: Any, strip_extraneous: bool = False) -> str:
+        theirs = (self.original_ids[id_] for id_ in self._stripped(ids, strip_extraneous))
+        return self._tokenizer.decode([id_ for id_ in theirs if id_ < self._known])
+
+    def decode_list(self, ids: Sequence[int]) -> list[str]:
+        return [self._tokenizer.id_to_token(self.original_ids[i]) or encoder_base.PAD for i in ids]
+
+    def stored_form(self) -> encoder_base.StoredForm:
+        return {}, self.content
+
+    @classmethod
+    def from_stored(cls, settings: Mapping[str, Any], path: str | None) -> Self:
+        return cls(path or "")
+
+    def _pieces(self, text: str) -> list[int]:
+        text = text.encode(errors="replace").decode()  # It refuses half of a surrogate pair.
+        return self._ours(self._tokenizer.encode(text, add_special_tokens=False, **_PLAIN).ids)
+
+    def _ours(self, ids: Sequence[int]) -> list[int]:
+        return [self._moved.get(id_, id_) for id_ in ids]
