@@ -82,7 +82,6 @@ def run_experiment(experiment: Experiment, callbacks: Sequence[Callback]) -> Tra
             reporter = reports.Reporter(
                 folder, description.problem, description.model, progress.step
             )
-            stack.callback(reporter.close)
             reporter.show_earlier_evaluations()
         return Loop(
             settings=settings,

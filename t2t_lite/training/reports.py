@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import logging
 import sys
 import time
@@ -9,9 +10,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from t2t_lite.evaluation.metrics import MEASURED_METRICS, TEXT_METRICS
+from t2t_lite.runs.events import EventWriter
 from t2t_lite.runs.history import History, Report
 from t2t_lite.training.curves import draw_curves
-from t2t_lite.training.events import EventWriter
 from t2t_lite.utils import console
 from t2t_lite.utils.metrics import Metrics
 
@@ -116,7 +117,8 @@ class Reporter:
         self.history = History(folder)
         self._folder = folder
         self._title = f"{model} on {problem}"
-        self._events = EventWriter(folder, problem, resumed_step)
+        self._problem = problem
+        self._events = functools.cache(lambda place: EventWriter(place, resumed_step))
         self._has_bar = False
         self._needs_header = True
         self._needs_curves = False
@@ -130,7 +132,7 @@ class Reporter:
 
     def report(self, row: Report) -> None:
         self.history.append(row)
-        self._events.write(row)
+        self._write_events(row)
         self._needs_curves = True
         if row["split"] == "train":
             facts = (row["loss"], row["target_tokens_per_second"], row["epoch"])
@@ -155,8 +157,17 @@ class Reporter:
             draw_curves(self.history.rows(), self._title, self._folder / "curves.png")
             self._needs_curves = False
 
-    def close(self) -> None:
-        self._events.close()
+    def _write_events(self, row: Report) -> None:
+        """With T2T's tags and folders: training in the run folder, each split in one below it."""
+        training = row["split"] == "train"
+        prefix = "" if training else f"metrics-{self._problem}/targets/"
+        scalars = {
+            name if name == "loss" else prefix + name: min(value, 3e38)
+            for name, value in row.items()
+            if name != "step" and type(value) in (int, float)
+        }
+        folder = self._folder if training else self._folder / row["split"]
+        self._events(folder).write(row["step"], scalars)
 
     @contextlib.contextmanager
     def bar(self, total: int | None, completed: int) -> Iterator[Callable[[int, str], None]]:

@@ -89,9 +89,7 @@ def _reporter(folder: Path, run: LoadedRun) -> Iterator[reports.Reporter | None]
     if not (RunDescription.exists(folder) and os.access(folder, os.W_OK)):
         yield None
         return
-    reporter = reports.Reporter(folder, run.description.problem, run.description.model)
-    with contextlib.closing(reporter):
-        yield reporter
+    yield reports.Reporter(folder, run.description.problem, run.description.model)
 
 
 def _report(row: Report, reporter: reports.Reporter | None) -> None:
