@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from t2t_lite import tune_process
 from t2t_lite.utils import registry
 from t2t_lite.utils.registry import BUILT_IN
 
@@ -17,7 +18,7 @@ ROOT = Path(__file__).resolve().parent.parent
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # The tests' models are tiny and two run at once, so start-up and idle threads are most of the cost.
-os.environ.setdefault("T2T_KERAS_EXTRAS", "0")
+tune_process()
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 

@@ -17,6 +17,7 @@ from t2t_lite.compat import legacy_flags, shared_flags
 from t2t_lite.compat.usr_dir import import_usr_dir
 from t2t_lite.utils import console, errors, registry
 from t2t_lite.utils.errors import UserError, did_you_mean
+from t2t_lite.utils.process import tune_process
 
 logger = logging.getLogger(__name__)
 
@@ -84,7 +85,7 @@ class Command:
         """Runs the command. `argv` is like `sys.argv`, the default: the program comes first."""
         if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors != "backslashreplace":
             sys.stdout.reconfigure(errors="backslashreplace")  # For terminals that know only ASCII.
-        os.environ.setdefault("T2T_KERAS_EXTRAS", "0")  # See utils/tf_import.py.
+        tune_process()
         with console.messages_on_console():
             try:
                 flags = self.parse(list(argv or sys.argv)[1:])

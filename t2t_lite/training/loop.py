@@ -26,7 +26,7 @@ from t2t_lite.training.progress import Patience, Progress
 from t2t_lite.training.schedules import Schedule
 from t2t_lite.training.settings import Settings
 from t2t_lite.training.update import Update, Updater, loss_columns
-from t2t_lite.utils import allocator
+from t2t_lite.utils import process
 
 logger = logging.getLogger(__name__)
 
@@ -101,7 +101,7 @@ class Loop:
         return Position(Cursor(int(progress.epochs)), progress.step // self.feed.layout.rounds)
 
     def _try_worst_cases(self) -> None:
-        with allocator.returning_freed_memory():
+        with process.returning_freed_memory():
             for trial in self.feed.worst_cases():
                 self.updater.try_out(trial)
 

@@ -1,22 +1,17 @@
-"""Imports TensorFlow with its start-up noise kept off the console.
-
-Set TF_CPP_MIN_LOG_LEVEL=0 to see all of it.
-"""
+"""The one place that imports TensorFlow and Keras. It leaves the process as it found it."""
 
 import gc
-import logging
 import os
-import platform
 import random
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 
-from t2t_lite.utils import allocator
+from t2t_lite.utils import process
+from t2t_lite.utils.errors import UserError
 
-# isort: split
-import keras
+__all__ = ["keras", "tf"]
 
 
 @contextmanager
@@ -38,55 +33,36 @@ def _stderr_held_back() -> Iterator[None]:
             os.close(console)
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """The import makes many objects and no garbage; scanning them is time lost."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        if was_on:
-            gc.enable()
+with ExitStack() as _undo:
+    # The import draws random numbers, and may come in the middle of a seeded generator.
+    _undo.callback(random.setstate, random.getstate())
+    if gc.isenabled():
+        _undo.callback(gc.enable)
+        gc.disable()
+    # Keras may be configured for another engine; our layers call TensorFlow directly.
+    if "KERAS_BACKEND" in os.environ:
+        _undo.callback(os.environ.update, KERAS_BACKEND=os.environ["KERAS_BACKEND"])
+    else:
+        _undo.callback(os.environ.pop, "KERAS_BACKEND")
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    if os.environ.get("T2T_KERAS_EXTRAS") == "0":
+        # Keras loads these for helpers that we never call, in a quarter of the import's time.
+        for _name in {"scipy", "matplotlib", "sklearn"} - set(sys.modules):
+            sys.modules[_name] = None  # type: ignore[assignment]
+            _undo.callback(sys.modules.pop, _name)
+    if process.is_quiet():
+        _undo.enter_context(_stderr_held_back())
 
-
-@contextmanager
-def _keras_extras_hidden() -> Iterator[None]:
-    """Keras loads these for its audio, plotting and scikit-learn helpers, if they are installed.
-
-    That takes a quarter of the import's time. A program that only uses t2t_lite as a library may
-    want those helpers, so the commands alone ask for this.
-    """
-    asked = os.environ.get("T2T_KERAS_EXTRAS") == "0"
-    hidden = {"scipy", "matplotlib", "sklearn"} - set(sys.modules) if asked else set()
-    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
-    try:
-        yield
-    finally:
-        for name in hidden:
-            del sys.modules[name]
-
-
-allocator.reuse_freed_memory()
-_quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "0"
-# TensorFlow leaves oneDNN off on CPUs without AVX-512, where its convolutions are faster too.
-if platform.machine() in ("x86_64", "AMD64"):
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-# Keras may be configured for another engine in ~/.keras; our layers call TensorFlow directly.
-os.environ["KERAS_BACKEND"] = "tensorflow"
-
-# The import draws random numbers, and may come in the middle of a seeded generator.
-_random_state = random.getstate()
-with _collector_paused(), _keras_extras_hidden(), _stderr_held_back() if _quiet else nullcontext():
     import tensorflow as tf
 
     # isort: split
     import keras
-random.setstate(_random_state)
 
-if _quiet:
-    tf.get_logger().setLevel(logging.ERROR)
+    if process.is_tuned():
+        process.tune_for_tensorflow()
 
-
-__all__ = ["keras", "tf"]
+if keras.backend.backend() != "tensorflow":
+    raise UserError(
+        f"Keras is already loaded on {keras.backend.backend()}, and t2t_lite needs it on "
+        "TensorFlow. Set KERAS_BACKEND=tensorflow before Python starts."
+    )
