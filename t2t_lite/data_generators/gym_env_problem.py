@@ -76,8 +76,10 @@ class GymEnvProblem(Problem):
 
     def make_env(self) -> Any:
         """A new environment, with the options applied."""
+        import ale_py  # Importing it registers the Atari ids, such as ALE/Pong-v5.
         import gymnasium
 
+        ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
         limit = self.rl_env_max_episode_steps or -1
         try:
             env = gymnasium.make(self.base_env_name, max_episode_steps=limit if limit > 0 else None)

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from pathlib import Path
 
 import ale_py
@@ -142,3 +144,12 @@ def test_the_cartpole_example_learns_its_policy(tmp_path):
         "1",
         "0",
     ]
+
+
+@pytest.mark.slow
+def test_a_gymnasium_atari_id_needs_no_import_of_ale_py():
+    code = (
+        "from t2t_lite.data_generators.gym_env_problem import GymEnvProblem;"
+        "print(GymEnvProblem('ALE/Pong-v5').observation_shape)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code]) == b"(210, 160, 3)\n"
