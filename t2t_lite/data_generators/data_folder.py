@@ -6,10 +6,12 @@ Our data has a manifest. T2T's has none, and counts as whole when all N shards e
 import fnmatch
 import hashlib
 import os
-from typing import Any
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, Protocol
 
 from t2t_lite.records import shards, tfrecord
-from t2t_lite.records.manifest import DamagedDataError, Manifest
+from t2t_lite.records.manifest import DamagedDataError, Manifest, manifest_path
 from t2t_lite.utils import files
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.features import ModalityType
@@ -27,6 +29,16 @@ JOURNAL_SUFFIX = ".generating"
 _IDENTITY_BYTES = 1 << 16
 
 
+class StoredProblem(Protocol):
+    """What it takes to find a problem's files."""
+
+    name: Any
+
+    def dataset_filename(self) -> str: ...
+
+    def filepattern(self, data_dir: Any, mode: str) -> str: ...
+
+
 def split_label(split: str) -> str:
     """The split's word in file names."""
     label = {"eval": "dev", "infer": "dev"}.get(split, split)
@@ -35,7 +47,7 @@ def split_label(split: str) -> str:
     return label
 
 
-def find_shards(problem: Any, data_dir: str, label: str) -> list[str]:
+def find_shards(problem: StoredProblem, data_dir: str, label: str) -> list[str]:
     """The files that the problem's pattern matches, whole or not."""
     patterns = problem.filepattern(data_dir, SPLITS[label])
     paths = []
@@ -58,7 +70,7 @@ def check_all_present(paths: list[str]) -> None:
                 raise DamagedDataError(f"The shard {path} is missing. Run t2t-datagen to mend it.")
 
 
-def shards_without_manifest(problem: Any, data_dir: str, label: str) -> list[str]:
+def shards_without_manifest(problem: StoredProblem, data_dir: str, label: str) -> list[str]:
     paths = find_shards(problem, data_dir, label)
     check_all_present(paths)
     for path in paths:
@@ -66,7 +78,7 @@ def shards_without_manifest(problem: Any, data_dir: str, label: str) -> list[str
     return paths
 
 
-def read_manifest(problem: Any, data_dir: str) -> Manifest | None:
+def read_manifest(problem: StoredProblem, data_dir: str) -> Manifest | None:
     """None for T2T's data, or when there is none; an error while it is unfinished."""
     name = problem.dataset_filename()
     manifest = Manifest.read(data_dir, name)
@@ -78,7 +90,46 @@ def read_manifest(problem: Any, data_dir: str) -> Manifest | None:
     return manifest
 
 
-def split_files(problem: Any, data_dir: str, split: str) -> list[str]:
+@contextmanager
+def reading(problem: StoredProblem, data_dir: files.PathLike) -> Iterator[None]:
+    """Keeps t2t-datagen from replacing the data while the block reads it."""
+    busy = f"t2t-datagen is replacing the data of {problem.name} in {data_dir}. Wait for it."
+    with _locking(problem, os.fspath(data_dir), busy, shared=True):
+        read_manifest(problem, os.fspath(data_dir))  # Unfinished data may have no file to lock.
+        yield
+
+
+@contextmanager
+def without_readers(problem: StoredProblem, data_dir: str) -> Iterator[None]:
+    busy = (
+        f"A trainer, evaluator or decoder is reading the data of {problem.name} in {data_dir}, "
+        "so it is not made again. Stop that first, or use another --data_dir."
+    )
+    with _locking(problem, data_dir, busy, shared=False):
+        yield
+
+
+@contextmanager
+def _locking(problem: StoredProblem, data_dir: str, busy: str, shared: bool) -> Iterator[None]:
+    """Locks the data's own files, which writes nothing: the folder may be read-only, or T2T's."""
+    with ExitStack() as stack:
+        if os.name == "posix" and not files.is_remote(data_dir):
+            import fcntl
+
+            firsts = [p for label in SPLITS for p in find_shards(problem, data_dir, label)[:1]]
+            # Over NFS, only a file that is open for writing takes an exclusive lock.
+            mode, kind = ("rb", fcntl.LOCK_SH) if shared else ("r+b", fcntl.LOCK_EX)
+            for path in [manifest_path(data_dir, problem.dataset_filename()), *firsts]:
+                with suppress(OSError):  # There is no such file, or its file system has no locks.
+                    own_mode = mode if os.access(path, os.W_OK) else "rb"
+                    try:
+                        fcntl.flock(stack.enter_context(open(path, own_mode)), kind | fcntl.LOCK_NB)
+                    except BlockingIOError:
+                        raise UserError(busy) from None
+        yield
+
+
+def split_files(problem: StoredProblem, data_dir: str, split: str) -> list[str]:
     label = split_label(split)
     manifest = read_manifest(problem, data_dir)
     if manifest and label in manifest.splits:
@@ -93,12 +144,12 @@ def split_files(problem: Any, data_dir: str, split: str) -> list[str]:
     return paths
 
 
-def split_stats(problem: Any, data_dir: str, split: str) -> dict[str, Any] | None:
+def split_stats(problem: StoredProblem, data_dir: str, split: str) -> dict[str, Any] | None:
     label, manifest = split_label(split), read_manifest(problem, data_dir)
     return manifest.stats(label) if manifest and label in manifest.splits else None
 
 
-def data_identity(problem: Any, data_dir: str) -> dict[str, Any]:
+def data_identity(problem: StoredProblem, data_dir: str) -> dict[str, Any]:
     manifest = read_manifest(problem, data_dir)
     identity = {}
     for label in SPLITS:

@@ -169,7 +169,8 @@ def _ensure_data(problem: Any, request: _Request, write: Callable[[], None]) -> 
         with journal.locked(request.data_dir, name):
             changes.settle()
             if not _is_up_to_date(problem, request):
-                _replace_data(problem, request, write, changes)
+                with data_folder.without_readers(problem, request.data_dir):
+                    _replace_data(problem, request, write, changes)
 
 
 def _old_manifest(problem: Any, request: _Request) -> Manifest | None:

@@ -14,7 +14,7 @@ import pytest
 import stored_data
 
 import t2t_lite
-from t2t_lite.data_generators import text_iterators, text_problems
+from t2t_lite.data_generators import data_folder, text_iterators, text_problems
 from t2t_lite.data_generators.generation import generate
 from t2t_lite.records import shards, shuffle, streams
 from t2t_lite.utils import registry
@@ -22,6 +22,7 @@ from t2t_lite.utils.errors import UserError
 
 DATAGEN = [sys.executable, "-m", "t2t_lite.bin.t2t_datagen"]
 PROBLEM = "translate_files"
+ONE_SHARD = [{"split": "train", "shards": 1}]
 
 
 @pytest.fixture
@@ -142,6 +143,31 @@ def test_two_commands_at_once_leave_whole_data(files, tmp_path):
     both = [subprocess.Popen([*DATAGEN, *flags(files, tmp_path / "data")]) for _ in range(2)]
     assert [process.wait() for process in both] == [0, 0]
     assert stored_data.file_bytes(tmp_path / "data") == made(files, tmp_path / "alone")
+
+
+@pytest.mark.parametrize("is_t2ts", [False, True])
+def test_data_that_is_being_read_is_not_replaced(is_t2ts, tmp_path):
+    name = toy(lambda: [{"inputs": "a", "targets": "b"}] * 4, dataset_splits=ONE_SHARD)
+    generate(name, tmp_path)
+    if is_t2ts:
+        (tmp_path / "toy.manifest.json").unlink()
+    before, problem = stored_data.file_bytes(tmp_path), registry.problem(name)
+    with data_folder.reading(problem, tmp_path), data_folder.reading(problem, tmp_path):
+        generate(name, tmp_path)
+        with pytest.raises(UserError, match="is reading the data of toy"):
+            generate(name, tmp_path, overwrite=True, seed=1)
+    assert stored_data.file_bytes(tmp_path) == before
+    generate(name, tmp_path, overwrite=True, seed=1)
+    assert stored_data.file_bytes(tmp_path) != before
+
+
+def test_data_that_is_being_made_is_not_read(tmp_path):
+    def samples():
+        with data_folder.reading(registry.problem("toy"), tmp_path):
+            yield {"inputs": "a", "targets": "b"}
+
+    with pytest.raises(UserError, match="unfinished"):
+        generate(toy(samples, dataset_splits=ONE_SHARD), tmp_path)
 
 
 def test_long_words_without_spaces_are_refused_in_bounded_memory(tmp_path):
