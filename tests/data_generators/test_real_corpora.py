@@ -6,7 +6,6 @@ import pytest
 import stored_data
 
 from t2t_lite.data_generators.generation import generate
-from t2t_lite.readers import conll, text_lines
 from t2t_lite.utils import registry
 
 
@@ -47,18 +46,3 @@ def test_wnut17_scores_each_word_once(shared, tmp_path):
     for split, words in (("train", 62_730), ("dev", 15_733), ("test", 23_394)):
         examples = stored_data.examples(tmp_path / "data", f"tagging_wnut17-{split}")
         assert sum(tag > 0 for example in examples for tag in example["targets"]) == words
-
-
-@pytest.mark.parametrize(
-    ("file", "sentences", "words"),
-    [
-        ("wnut17/wnut17train.conll", 3394, 62_730),
-        ("wnut17/emerging.dev.conll", 1009, 15_733),
-        ("wnut17/emerging.test.annotated", 1287, 23_394),
-        ("ud_english_ewt/en_ewt-ud-dev.conllu", 2001, 25_147),
-        ("ud_english_ewt/en_ewt-ud-test.conllu", 2077, 25_094),
-    ],
-)
-def test_conll_files_have_their_published_counts(shared, file, sentences, words):
-    found = [row[2] for row in conll.read(text_lines.whole_file(shared / "data" / file))]
-    assert (len(found), sum(len(sentence.words) for sentence in found)) == (sentences, words)

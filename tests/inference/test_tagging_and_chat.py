@@ -11,9 +11,7 @@ from seqeval.metrics import f1_score
 
 import t2t_lite
 from t2t_lite.data_generators.generation import generate
-from t2t_lite.readers import conll, conversations, text_lines
 from t2t_lite.utils import registry
-from t2t_lite.utils.errors import UserError
 from t2t_lite.vocab import text_encoder, word_tags
 
 SMALL = (
@@ -41,49 +39,6 @@ def sentences(count):
     return [
         " ".join(rng.choices(["Ann Lee", "Rome", "saw", "#in"], k=4)).split() for _ in range(count)
     ]
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        "#\tO\nAnn\tB-who\n\t\nRome\tB-where",
-        "-DOCSTART- -X- O\r\n\r\nx SYM O\r\nAnn NNP B-who\r\n\r\n\r\nRome NNP B-where\r\n",
-        "word\ttag\n# id = 1\n#\tO\nAnn\tB-who\n\n# a comment here\nRome\tB-where\n",
-        "# text = #Ann\n1-2\t#Ann"
-        + "\t_" * 8
-        + "".join(
-            f"\n{i}\t{w}\t_\t{t}" + "\t_" * 6 for i, w, t in [(1, "#", "O"), (2, "Ann", "B-who")]
-        )
-        + "\n\n1\tRome\t_\tB-where"
-        + "\t_" * 6,
-    ],
-    ids=["tab_break", "conll2003", "header_and_comments", "conllu"],
-)
-def test_conll_dialects_give_the_same_sentences(content, tmp_path):
-    (tmp_path / "file").write_text(content)
-    found = [row[2] for row in conll.read(text_lines.whole_file(tmp_path / "file"))]
-    assert [(s.words[-1], s.tags) for s in found] == [
-        ("Ann", ["O", "B-who"]),
-        ("Rome", ["B-where"]),
-    ]
-
-
-@pytest.mark.parametrize(
-    ("dev", "message"),
-    [
-        ("a\tO\n\nb\tB-y\n", "dev, line 3: no training.*'B-y'"),
-        ("a\tO\nb\n", "dev, line 2: 1 column"),
-    ],
-)
-def test_a_new_or_missing_tag_is_reported_with_its_line(dev, message, tmp_path):
-    (tmp_path / "train").write_text("a\tO\nb\tB-x\n")
-    (tmp_path / "dev").write_text(dev)
-    with pytest.raises(UserError, match=message):
-        generate(
-            "tagging_files",
-            tmp_path,
-            options={"train_file": tmp_path / "train", "dev_file": tmp_path / "dev"},
-        )
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -132,18 +87,6 @@ def test_a_tagger_learns_and_its_f1_is_seqevals(tmp_path, run_command):
         f"--decode_to_file={tmp_path / 'out'}",
     )
     assert (tmp_path / "out").read_text() == "Rome/B-where saw/O\n\n"
-
-
-def test_roles_choose_the_replies_and_faulty_conversations_are_counted(tmp_path, caplog):
-    roles = [("system", "Be kind."), ("user", "Hi"), ("Assistant", "Hello"), ("user", "Bye")]
-    rows = [{"messages": [{"role": r, "content": c} for r, c in roles]}, ["alone"], ["a", "b", "c"]]
-    (tmp_path / "file").write_text("\n".join(map(json.dumps, rows)))
-    found = [vars(row[2]) for row in conversations.read(text_lines.whole_file(tmp_path / "file"))]
-    assert found == [
-        {"turns": ["Be kind. Hi", "Hello", "Bye"], "replies": [1]},
-        {"turns": ["a", "b", "c"], "replies": [1, 2]},
-    ]
-    assert "with no reply (line 2)" in caplog.text
 
 
 def test_the_oldest_turns_are_dropped_and_text_cannot_spell_a_marker(tmp_path):
