@@ -1,15 +1,19 @@
 """What every command shares: flags in absl's spellings, help, plug-ins and plain errors."""
 
+import contextlib
 import dataclasses
 import difflib
+import errno
 import io
 import logging
 import os
+import signal
 import sys
 import textwrap
+import threading
 import types
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn
 
 from absl import flags as absl_flags
 
@@ -44,7 +48,9 @@ class Flag:
     aliases: Sequence[str] = ()
     required: bool = False
     is_path: bool = False
-    """Expands a leading `~`, which shells leave alone after `=`."""
+    """A local path. A URL is refused, and a `~`, which shells leave alone after `=`, expanded."""
+    takes_urls: bool = False
+    """A path that may also be a URL, because the command opens it through fsspec."""
 
     def define(self, values: absl_flags.FlagValues) -> None:
         kind = self.kind or (str if self.default is None else type(self.default))
@@ -55,6 +61,17 @@ class Flag:
             _DEFINERS[kind](self.name, self.default, self.help, flag_values=values, **bounds)
         for alias in self.aliases:
             absl_flags.DEFINE_alias(alias, self.name, values)
+
+    def checked(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return [self.checked(each) for each in value]
+        if value != value:  # NaN passes every bound.
+            raise UserError(f"--{self.name} must be a number, not {value}.")
+        if not ((self.is_path or self.takes_urls) and value):
+            return value
+        if "://" in value and not self.takes_urls:
+            raise UserError(f"--{self.name} must be a local path, and {value} is a URL.")
+        return os.path.expanduser(value)
 
 
 class Flags(types.SimpleNamespace):
@@ -86,22 +103,20 @@ class Command:
         if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors != "backslashreplace":
             sys.stdout.reconfigure(errors="backslashreplace")  # For terminals that know only ASCII.
         tune_process()
-        with console.messages_on_console():
+        with console.messages_on_console(), _streams_settled(), _sigterm_unwinds():
             try:
                 flags = self.parse(list(argv or sys.argv)[1:])
                 if flags is not None:
                     run(flags)
+                print(end="", flush=True)  # Results that cannot be written are an error.
             except KeyboardInterrupt:
-                _fail("Interrupted.", status=130)
-            except BrokenPipeError:
-                # The reader, such as `head`, has had enough. Keep the exit's flush quiet too.
-                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+                _fail("Interrupted.", status=128 + signal.SIGINT)
+            except BrokenPipeError:  # The reader, such as `head`, has had enough.
                 raise SystemExit(141) from None
             except Exception as error:
-                is_ours = not (isinstance(error, UserError | OSError) or errors.users_line(error))
-                if is_ours or os.environ.get("T2T_TRACEBACK"):
+                if os.environ.get("T2T_TRACEBACK") or not (message := _explained(error)):
                     raise
-                _fail(f"{self.name}: {_explained(error)}")
+                _fail(f"{self.name}: {message}")
 
     def flag_values(self) -> absl_flags.FlagValues:
         """The command's own flags, and those of T2T's that it only tolerates."""
@@ -129,11 +144,8 @@ class Command:
         except absl_flags.Error as error:
             raise UserError(f"{error}. See --help.") from error
 
-        flags = Flags(**{flag.name: values[flag.name].value for flag in known})
+        flags = Flags(**{flag.name: flag.checked(values[flag.name].value) for flag in known})
         given = {f.name for f in known if any(values[n].present for n in (f.name, *f.aliases))}
-        for flag in known:
-            if flag.is_path and isinstance(value := getattr(flags, flag.name), str):
-                setattr(flags, flag.name, os.path.expanduser(value))
         if overrides:
             flags.hparams = ",".join(filter(None, [flags.hparams, *overrides]))
             given.add("hparams")
@@ -152,7 +164,7 @@ class Command:
             print(registry.help_string(flags.registry_help))
             return None
         for flag in known:
-            if flag.required and getattr(flags, flag.name) in (None, ""):
+            if flag.required and getattr(flags, flag.name) in (None, "", [""]):
                 raise UserError(f"--{flag.name} is required: {flag.help}")
         return flags
 
@@ -221,17 +233,63 @@ def _take_hp_flags(arguments: list[str], takes_hparams: bool) -> tuple[list[str]
     return rest, overrides
 
 
+@contextlib.contextmanager
+def _sigterm_unwinds() -> Iterator[None]:
+    """SIGTERM acts as Ctrl-C does, so that scratch files go. Only the status differs."""
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    if not is_main_thread or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+    command, received = os.getpid(), []
+
+    def unwind(number: int, frame: object) -> None:
+        if os.getpid() != command:  # A forked worker has nothing of its own to tidy.
+            os._exit(128 + number)
+        received.append(number)
+        if not isinstance(sys.exception(), KeyboardInterrupt):  # `timeout` sends it twice.
+            raise KeyboardInterrupt
+
+    signal.signal(signal.SIGTERM, unwind)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        if received:
+            raise SystemExit(128 + signal.SIGTERM) from None
+
+
+@contextlib.contextmanager
+def _streams_settled() -> Iterator[None]:
+    """Python's last flush of a closed pipe would print an error and change the status."""
+    try:
+        yield
+    finally:
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            try:
+                stream.flush()
+            except OSError:
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 def _explained(error: Exception) -> str:
-    if isinstance(error, OSError) and error.filename:
-        return f"{error.filename}: {error.strerror}."
+    """The cause in plain words, or "" for a bug of ours, which keeps its traceback."""
+    if isinstance(error, OSError) and error.strerror:
+        cause = f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        return cause + " Free some disk space, and run the command again." * is_full
     if isinstance(error, UserError | OSError):
-        return str(error)
-    return (
-        f"{type(error).__name__}: {error}\n  at {errors.users_line(error)}\n"
-        "Set T2T_TRACEBACK=1 to see the whole traceback."
-    )
+        return str(error) or repr(error)
+    line = errors.users_line(error)
+    if isinstance(error, MemoryError) or type(error).__name__ == "ResourceExhaustedError":
+        cause = "Out of memory. Use a smaller batch, model or input, or free some memory."
+    elif line:
+        cause = f"{type(error).__name__}: {error}"
+    else:
+        return ""
+    place = f"\n  at {line}" if line else ""
+    return f"{cause}{place}\nSet T2T_TRACEBACK=1 to see the whole traceback."
 
 
-def _fail(message: str, status: int = 1) -> None:
-    print(console.printable(message), file=sys.stderr)
+def _fail(message: str, status: int = 1) -> NoReturn:
+    console.say(message)
     raise SystemExit(status) from None

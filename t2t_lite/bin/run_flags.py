@@ -21,7 +21,7 @@ RUN_FLAGS = (
         "data_dir",
         None,
         "The data folder: for its splits, or a T2T run's vocabulary.",
-        is_path=True,
+        takes_urls=True,
     ),
     Flag("problem", None, "Only if a T2T folder's flags.txt lacks it.", aliases=("problems",)),
     Flag("model", None, "Only if a T2T folder's flags.txt lacks it."),

@@ -13,8 +13,10 @@ COMMAND = Command(
     "t2t-bleu",
     "Prints T2T's uncased and cased BLEU, and sacreBLEU with its signature.",
     [
-        Flag("reference", None, "The right translations, one a line.", required=True, is_path=True),
-        Flag("translation", None, "The file to score.", is_path=True),
+        Flag(
+            "reference", None, "The right translations, one a line.", required=True, takes_urls=True
+        ),
+        Flag("translation", None, "The file to score.", takes_urls=True),
         Flag(
             "bleu_variant",
             "both",

@@ -105,8 +105,10 @@ COMMAND = Command(
             aliases=("problems",),
             required=True,
         ),
-        Flag("data_dir", None, "Where the data goes.", is_path=True),
-        Flag("tmp_dir", None, "Where downloads go, and where files are looked for.", is_path=True),
+        Flag("data_dir", None, "Where the data goes.", takes_urls=True),
+        Flag(
+            "tmp_dir", None, "Where downloads go, and where files are looked for.", takes_urls=True
+        ),
         Flag("exclude_problems", "", "Leave out names that hold any of these, between commas."),
         Flag("only_list", False, "Only print the names that --problem matches."),
         Flag("overwrite", False, "Make the data again even if it is there."),

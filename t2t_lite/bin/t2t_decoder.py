@@ -32,7 +32,7 @@ COMMAND = Command(
             "decode_from_file",
             None,
             "A text file with one input a line; or pictures, a folder or a pattern.",
-            is_path=True,
+            takes_urls=True,
         ),
         Flag(
             "decode_to_file",
@@ -40,7 +40,7 @@ COMMAND = Command(
             "Where outputs go; a name that ends in .jsonl gets JSON Lines with scores. "
             "Without it, FILE.MODEL.HPARAMS.PROBLEM.beamB.alphaA.decodes. "
             "For output pictures and GIFs, a folder.",
-            is_path=True,
+            takes_urls=True,
         ),
         Flag(
             "decode_hparams",
@@ -50,13 +50,15 @@ COMMAND = Command(
             "write_beam_scores, num_samples.",
         ),
         Flag("decode_interactive", False, "Decode lines from the keyboard or a pipe."),
-        Flag("score_file", None, "Lines of `input TAB target` to write the loss of.", is_path=True),
+        Flag(
+            "score_file", None, "Lines of `input TAB target` to write the loss of.", takes_urls=True
+        ),
         Flag("eval_use_test_set", False, "Decode the test split instead of dev."),
-        Flag("decode_reference", None, "Right outputs, to print BLEU against.", is_path=True),
+        Flag("decode_reference", None, "Right outputs, to print BLEU against.", takes_urls=True),
         Flag("encoding", None, "The input file's encoding, if it is not UTF-8."),
         Flag("random_seed", None, "Makes sampling repeatable.", kind=int, minimum=0),
-        Flag("plot_attention", None, "A .png, .svg or .pdf of the first line.", is_path=True),
-        Flag("plot_ponder", None, "The same for an adaptive model's ponder time.", is_path=True),
+        Flag("plot_attention", None, "A .png, .svg or .pdf of the first line.", takes_urls=True),
+        Flag("plot_ponder", None, "The same for an adaptive model's ponder time.", takes_urls=True),
         Flag("keep_timestamp", False, "Give the output file the checkpoint's time."),
         Flag("decode_shards", 1, "Decoders at work; files then end in --worker_id.", minimum=1),
         Flag("worker_id", 0, "Which of --decode_shards this is, from 0.", minimum=0),

@@ -13,7 +13,9 @@ NAME_FLAGS = (
     Flag("model", None, "The model's name. A run remembers it."),
     Flag("hparams_set", None, "The name of the hparams set. A run remembers it."),
     Flag("hparams", "", "Changes to the set, as name=value,name=value; also --hp_NAME=VALUE."),
-    Flag("data_dir", None, "The folder of the problem's data. A run remembers it.", is_path=True),
+    Flag(
+        "data_dir", None, "The folder of the problem's data. A run remembers it.", takes_urls=True
+    ),
 )
 
 
@@ -26,6 +28,7 @@ def setting_flag(name: str) -> Flag:
         kind=rules["kind"],
         choices=rules.get("choices", ()),
         minimum=rules.get("minimum"),
+        is_path=name in ("eval_per_example_dir", "warm_start_from"),
     )
 
 

@@ -16,7 +16,9 @@ COMMAND = Command(
     "coverage and some examples.",
     (
         Flag("problem", None, "The problem's name.", aliases=("problems",), required=True),
-        Flag("data_dir", None, "The folder that t2t-datagen wrote.", required=True, is_path=True),
+        Flag(
+            "data_dir", None, "The folder that t2t-datagen wrote.", required=True, takes_urls=True
+        ),
         Flag(
             "split",
             "train",
@@ -29,7 +31,7 @@ COMMAND = Command(
             "plot",
             None,
             "Draw the lengths or some pictures in this .png, .svg or .pdf; an episode in a .gif.",
-            is_path=True,
+            takes_urls=True,
         ),
     ),
     example="t2t-inspect --problem=translate_files --data_dir=data --plot=lengths.png",

@@ -36,7 +36,9 @@ COMMAND = Command(
         Flag("hparams_range", None, "Search this registered range, with a run for each trial."),
         *_AUTOTUNE_FLAGS,
         Flag("generate_data", False, "Make the problem's data first, unless it is there."),
-        Flag("tmp_dir", None, "Where downloads go, and where files are looked for.", is_path=True),
+        Flag(
+            "tmp_dir", None, "Where downloads go, and where files are looked for.", takes_urls=True
+        ),
         *DATA_FLAGS,
     ),
     example="t2t-trainer --generate_data --problem=algorithmic_reverse_decimal40 \\\n"
