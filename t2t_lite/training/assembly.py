@@ -170,7 +170,7 @@ def _warn_of_idle_overrides(experiment: Experiment, schedule: Schedule) -> None:
             continue
         why = "this model, problem and optimizer do not use it"
         if name.startswith("learning_rate"):
-            keys = ", ".join(sorted(schedule.keys_read() - {"learning_rate_schedule"}))
+            keys = ", ".join(schedule.keys_read)
             why = f"learning_rate_schedule={hparams.learning_rate_schedule} reads {keys}"
         elif name == "dropout":
             read = [

@@ -1,4 +1,4 @@
-"""Optimizers that change one weight and its slots in place.
+"""Optimizers, which change one weight and its slots in place. TensorFlow loads on first use.
 
 Keras's optimizers clip before they sum over replicas, and take seconds to trace and compile.
 These call TensorFlow's fused kernels instead, which are also the ones that Tensor2Tensor's
@@ -6,115 +6,153 @@ hparams sets were tuned with.
 """
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
+from t2t_lite.utils import registry
 from t2t_lite.utils.errors import UserError
-from t2t_lite.utils.tf_import import tf
+from t2t_lite.utils.hparam import HParams
 
 Tensor = Any
-Slots = dict[str, Any]
-
-
-class Parameter(NamedTuple):
-    """A weight to train, and the optimizer's variables for it."""
-
-    name: str
-    value: Tensor
-    slots: Slots
-
-    def handles(self) -> dict[str, Tensor]:
-        """As arguments of a fused kernel, whose names the slots bear."""
-        return {name: v.handle for name, v in {"var": self.value, **self.slots}.items()}
+Slots = Mapping[str, Any]
 
 
 class Optimizer:
-    """Plain gradient descent, and the interface of the others."""
+    """Subclass it, fill in `update`, and add `@registry.register_optimizer`.
 
-    slot_values: dict[str, float] = {}
+    Attributes:
+        slots: The variables that go with each weight, in its shape, and their first value.
+            Checkpoints hold them, and nothing else of the optimizer.
+        own_hparams: Hparams that it adds to every set, with their defaults.
+    """
 
-    def __init__(self, hparams: Any) -> None:
+    slots: Mapping[str, float] = {}
+    own_hparams: Mapping[str, Any] = {}
+
+    def __init__(self, hparams: HParams) -> None:
         self.hparams = hparams
 
     def initial_slots(self, name: str, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
-        return {slot: np.full(shape, value, np.float32) for slot, value in self.slot_values.items()}
+        """Override it for slots that have another shape than the weight `name`."""
+        return {slot: np.full(shape, value, np.float32) for slot, value in self.slots.items()}
 
-    def constants(self, rate: Tensor, count: Tensor) -> dict[str, Tensor]:
-        """What all weights share in one update. `count` is 1.0 in the first."""
-        return {"alpha": rate}
-
-    def apply(self, weight: Parameter, gradient: Tensor, constants: Slots) -> None:
-        tf.raw_ops.ResourceApplyGradientDescent(**weight.handles(), delta=gradient, **constants)
+    def update(self, weight: Any, gradient: Any, slots: Slots, rate: Any, step: Any) -> Any:
+        """Assigns to `weight` and its `slots`. `step` counts updates, as a float from 1."""
+        raise UserError(f"The optimizer {type(self).__name__} needs an `update` method.")
 
 
-class Momentum(Optimizer):
-    slot_values = {"accum": 0.0}
-
-    def constants(self, rate: Tensor, count: Tensor) -> dict[str, Tensor]:
-        return {
-            "lr": rate,
-            "momentum": _real(self.hparams.optimizer_momentum_momentum),
-            "use_nesterov": self.hparams.optimizer_momentum_nesterov,
-        }
-
-    def apply(self, weight: Parameter, gradient: Tensor, constants: Slots) -> None:
-        tf.raw_ops.ResourceApplyMomentum(**weight.handles(), grad=gradient, **constants)
+def create_optimizer(hparams: HParams) -> Optimizer:
+    kind = registry.optimizer(str(hparams.optimizer))
+    if not (isinstance(kind, type) and issubclass(kind, Optimizer)):
+        raise UserError(
+            f"The optimizer {hparams.optimizer!r} is not a subclass of {__name__}.Optimizer. "
+            "Tensor2Tensor's functions of (learning_rate, hparams) return TF1 optimizers, which "
+            "cannot run here. Rewrite it as in examples/own_optimizer, or choose a built-in one."
+        )
+    return kind(hparams)
 
 
-class Adagrad(Optimizer):
-    slot_values = {"accum": 0.1}
+class _Fused(Optimizer):
+    """Calls one of `tf.raw_ops`, whose arguments the slots are named after."""
 
-    def constants(self, rate: Tensor, count: Tensor) -> dict[str, Tensor]:
+    kernel: str
+    gradient_name = "grad"
+    _rate: Tensor = None
+
+    def arguments(self, rate: Tensor, step: Tensor) -> dict[str, Any]:
         return {"lr": rate}
 
-    def apply(self, weight: Parameter, gradient: Tensor, constants: Slots) -> None:
-        tf.raw_ops.ResourceApplyAdagrad(**weight.handles(), grad=gradient, **constants)
+    def update(self, weight: Any, gradient: Any, slots: Slots, rate: Any, step: Any) -> Any:
+        from t2t_lite.utils.tf_import import tf
+
+        if rate is not self._rate:  # Once for all the weights, which shortens tracing.
+            self._rate = rate
+            self._arguments = {
+                name: value if isinstance(value, bool) else tf.convert_to_tensor(value, tf.float32)
+                for name, value in self.arguments(rate, step).items()
+            }
+        handles = {name: variable.handle for name, variable in {"var": weight, **slots}.items()}
+        kernel = getattr(tf.raw_ops, self.kernel)
+        kernel(**handles, **self._arguments, **{self.gradient_name: gradient})
 
 
-class RmsProp(Optimizer):
-    slot_values = {"ms": 1.0, "mom": 0.0}
+@registry.register_optimizer
+class Sgd(_Fused):
+    """Plain gradient descent."""
 
-    def constants(self, rate: Tensor, count: Tensor) -> dict[str, Tensor]:
-        return {"lr": rate, "rho": _real(0.9), "momentum": _real(0), "epsilon": _real(1e-10)}
+    kernel, gradient_name = "ResourceApplyGradientDescent", "delta"
 
-    def apply(self, weight: Parameter, gradient: Tensor, constants: Slots) -> None:
-        tf.raw_ops.ResourceApplyRMSProp(**weight.handles(), grad=gradient, **constants)
+    def arguments(self, rate: Tensor, step: Tensor) -> dict[str, Any]:
+        return {"alpha": rate}
 
 
-class Adam(Optimizer):
+@registry.register_optimizer
+class Momentum(_Fused):
+    """Gradient descent with momentum, Nesterov's if optimizer_momentum_nesterov is set."""
+
+    kernel, slots = "ResourceApplyMomentum", {"accum": 0.0}
+
+    def arguments(self, rate: Tensor, step: Tensor) -> dict[str, Any]:
+        return {
+            "lr": rate,
+            "momentum": self.hparams.optimizer_momentum_momentum,
+            "use_nesterov": bool(self.hparams.optimizer_momentum_nesterov),
+        }
+
+
+@registry.register_optimizer
+class Adagrad(_Fused):
+    """Divides by the root of the sum of all squared gradients so far."""
+
+    kernel, slots = "ResourceApplyAdagrad", {"accum": 0.1}
+
+
+@registry.register_optimizer
+class RmsProp(_Fused):
+    """Divides by the root of a moving average of squared gradients."""
+
+    kernel, slots = "ResourceApplyRMSProp", {"ms": 1.0, "mom": 0.0}
+
+    def arguments(self, rate: Tensor, step: Tensor) -> dict[str, Any]:
+        return {"lr": rate, "rho": 0.9, "momentum": 0.0, "epsilon": 1e-10}
+
+
+@registry.register_optimizer
+@registry.register_optimizer("true_adam")
+@registry.register_optimizer("multistep_adam")  # Any optimizer can accumulate steps here.
+class Adam(_Fused):
     """Adam with epsilon added before the bias correction (section 2 of Kingma and Ba)."""
 
-    slot_values = {"m": 0.0, "v": 0.0}
+    kernel, slots = "ResourceApplyAdam", {"m": 0.0, "v": 0.0}
 
-    def constants(self, rate: Tensor, count: Tensor) -> dict[str, Tensor]:
-        beta1 = _real(self.hparams.optimizer_adam_beta1)
-        beta2 = _real(self.hparams.optimizer_adam_beta2)
+    def arguments(self, rate: Tensor, step: Tensor) -> dict[str, Any]:
+        beta1, beta2 = self.hparams.optimizer_adam_beta1, self.hparams.optimizer_adam_beta2
         return {
             "lr": rate,
             "beta1": beta1,
             "beta2": beta2,
-            "beta1_power": beta1**count,
-            "beta2_power": beta2**count,
-            "epsilon": _real(self.hparams.optimizer_adam_epsilon),
+            "beta1_power": beta1**step,
+            "beta2_power": beta2**step,
+            "epsilon": self.hparams.optimizer_adam_epsilon,
         }
 
-    def apply(self, weight: Parameter, gradient: Tensor, constants: Slots) -> None:
-        tf.raw_ops.ResourceApplyAdam(**weight.handles(), grad=gradient, **constants)
 
-
+@registry.register_optimizer
 class AdamW(Adam):
-    """Adam after shrinking each weight by `weight_decay`, which the rate does not scale."""
+    """Adam after shrinking each weight by weight_decay, which the rate does not scale."""
 
-    def apply(self, weight: Parameter, gradient: Tensor, constants: Slots) -> None:
-        weight.value.assign_sub(self.hparams.weight_decay * weight.value, read_value=False)
-        super().apply(weight, gradient, constants)
+    def update(self, weight: Any, gradient: Any, slots: Slots, rate: Any, step: Any) -> Any:
+        weight.assign_sub(self.hparams.weight_decay * weight, read_value=False)
+        super().update(weight, gradient, slots, rate, step)
 
 
+@registry.register_optimizer
 class Adafactor(Optimizer):
     """Shazeer and Stern (arXiv 1804.04235): a matrix keeps only its row and column moments."""
 
-    def __init__(self, hparams: Any) -> None:
+    def __init__(self, hparams: HParams) -> None:
         super().__init__(hparams)
         if hparams.optimizer_adafactor_decay_type not in ("pow", "adam"):
             raise UserError(
@@ -134,21 +172,24 @@ class Adafactor(Optimizer):
                 shapes[f"{i}/m"] = (count, *each)
         return {slot: np.zeros(size, np.float32) for slot, size in shapes.items()}
 
-    def constants(self, rate: Tensor, count: Tensor) -> dict[str, Tensor]:
-        return {"rate": rate, "memory": self._memory(count)}
+    def update(self, weight: Any, gradient: Any, slots: Slots, rate: Any, step: Any) -> Any:
+        from t2t_lite.utils.tf_import import tf
 
-    def apply(self, weight: Parameter, gradient: Tensor, constants: Slots) -> None:
-        stacks = self._stacks(weight.name, tuple(weight.value.shape))
-        sizes = [math.prod(stack) for stack in stacks]
-        values, gradients = (tf.split(tf.reshape(x, [-1]), sizes) for x in (weight.value, gradient))
-        steps = []
-        for i, stack in enumerate(stacks):
-            slots = {name[2:]: slot for name, slot in weight.slots.items() if name[0] == str(i)}
-            parts = (tf.reshape(x[i], stack) for x in (values, gradients))
-            steps.append(tf.reshape(self._step(*parts, slots=slots, **constants), [-1]))
-        weight.value.assign_sub(
-            tf.reshape(tf.concat(steps, 0), weight.value.shape), read_value=False
-        )
+        stacks: dict[str, dict[str, Any]] = {}
+        for name, slot in slots.items():
+            number, _, role = name.partition("/")
+            stacks.setdefault(number, {})[role] = slot
+        shapes = [
+            own["v"].shape if "v" in own else own["rows"].shape + own["columns"].shape[-1:]
+            for own in stacks.values()
+        ]
+        sizes, memory = [math.prod(shape) for shape in shapes], self._memory(step)
+        values, gradients = (tf.split(tf.reshape(x, [-1]), sizes) for x in (weight, gradient))
+        changes = []
+        for i, own in enumerate(stacks.values()):
+            parts = tf.reshape(values[i], shapes[i]), tf.reshape(gradients[i], shapes[i])
+            changes.append(tf.reshape(self._change(*parts, own, rate, memory), [-1]))
+        weight.assign_sub(tf.reshape(tf.concat(changes, 0), weight.shape), read_value=False)
 
     def _stacks(self, name: str, shape: tuple[int, ...]) -> list[tuple[int, ...]]:
         """The weight as stacks of equal parts, each part with moments and a scale of its own.
@@ -163,76 +204,37 @@ class Adafactor(Optimizer):
         stacks = [(longer, rows + 1, *shape[1:]), (shards - longer, rows, *shape[1:])]
         return [stack for stack in stacks if all(stack)]
 
-    def _step(
-        self, values: Tensor, gradient: Tensor, *, slots: Slots, rate: Tensor, memory: Tensor
+    def _change(
+        self, values: Tensor, gradient: Tensor, slots: Slots, rate: Tensor, memory: Tensor
     ) -> Tensor:
-        hparams = self.hparams
-        direction, new = self._normalize(gradient, slots, memory)
-        if hparams.optimizer_adafactor_clipping_threshold:
-            excess = _root_mean_square(direction) / hparams.optimizer_adafactor_clipping_threshold
-            direction /= tf.maximum(excess, 1.0)
-        if hparams.optimizer_adafactor_multiply_by_parameter_scale:
-            rate *= tf.maximum(_root_mean_square(values), 1e-3)
-        step = rate * direction
-        if "m" in slots:
-            step = new["m"] = _blend(slots["m"], step, hparams.optimizer_adafactor_beta1)
-        for name, value in new.items():
+        from t2t_lite.utils.tf_import import tf
+
+        def blended(name: str, new: Tensor, memory: Any = memory) -> Tensor:
+            value = memory * slots[name] + (1.0 - memory) * new
             slots[name].assign(value, read_value=False)
-        return step
+            return value
 
-    def _memory(self, count: Tensor) -> Tensor:
-        if self.hparams.optimizer_adafactor_decay_type == "pow":
-            return 1.0 - count**-self.hparams.optimizer_adafactor_memory_exponent
-        beta2 = self.hparams.optimizer_adafactor_beta2
-        return (beta2 - beta2**count) / (1.0 - beta2**count)
+        def root_mean_square(stack: Tensor) -> Tensor:
+            axes = list(range(1, stack.shape.rank))
+            return tf.sqrt(tf.reduce_mean(tf.square(stack), axes, keepdims=True))
 
-    @staticmethod
-    def _normalize(gradient: Tensor, slots: Slots, memory: Tensor) -> tuple[Tensor, Slots]:
-        squares = tf.square(gradient) + 1e-30
+        hparams, squares = self.hparams, tf.square(gradient) + 1e-30
         if "v" in slots:
-            v = _blend(slots["v"], squares, memory)
-            return gradient * tf.math.rsqrt(v), {"v": v}
-        rows = _blend(slots["rows"], tf.reduce_mean(squares, -1), memory)
-        columns = _blend(slots["columns"], tf.reduce_mean(squares, -2), memory)
-        by_row = tf.math.rsqrt(rows / tf.reduce_mean(rows, -1, keepdims=True))
-        by_column = tf.math.rsqrt(columns)
-        direction = gradient * by_row[..., :, None] * by_column[..., None, :]
-        return direction, {"rows": rows, "columns": columns}
+            direction = gradient * tf.math.rsqrt(blended("v", squares))
+        else:
+            rows = blended("rows", tf.reduce_mean(squares, -1))
+            by_row = tf.math.rsqrt(rows / tf.reduce_mean(rows, -1, keepdims=True))
+            by_column = tf.math.rsqrt(blended("columns", tf.reduce_mean(squares, -2)))
+            direction = gradient * by_row[..., :, None] * by_column[..., None, :]
+        if threshold := hparams.optimizer_adafactor_clipping_threshold:
+            direction /= tf.maximum(root_mean_square(direction) / threshold, 1.0)
+        if hparams.optimizer_adafactor_multiply_by_parameter_scale:
+            rate *= tf.maximum(root_mean_square(values), 1e-3)
+        change = rate * direction
+        return blended("m", change, hparams.optimizer_adafactor_beta1) if "m" in slots else change
 
-
-def _real(value: float) -> Tensor:
-    return tf.constant(value, tf.float32)
-
-
-def _blend(old: Tensor, new: Tensor, memory: Any) -> Tensor:
-    return memory * old + (1.0 - memory) * new
-
-
-def _root_mean_square(stack: Tensor) -> Tensor:
-    axes = list(range(1, stack.shape.rank))
-    return tf.sqrt(tf.reduce_mean(tf.square(stack), axes, keepdims=True))
-
-
-# Accumulation belongs to the update step, so multistep Adam is Adam here.
-_OPTIMIZERS: dict[str, type[Optimizer]] = {
-    "adam": Adam,
-    "true_adam": Adam,
-    "multistep_adam": Adam,
-    "adam_w": AdamW,
-    "adafactor": Adafactor,
-    "momentum": Momentum,
-    "sgd": Optimizer,
-    "adagrad": Adagrad,
-    "rms_prop": RmsProp,
-}
-
-
-def create_optimizer(hparams: Any) -> Optimizer:
-    """The optimizer that `hparams.optimizer` names, in snake case or in camel case."""
-    wanted = str(hparams.optimizer).lower().replace("_", "")
-    for name, optimizer in _OPTIMIZERS.items():
-        if name.replace("_", "") == wanted:
-            return optimizer(hparams)
-    raise UserError(
-        f"Unknown optimizer {hparams.optimizer!r}. The optimizers are: {', '.join(_OPTIMIZERS)}."
-    )
+    def _memory(self, step: Tensor) -> Tensor:
+        if self.hparams.optimizer_adafactor_decay_type == "pow":
+            return 1.0 - step**-self.hparams.optimizer_adafactor_memory_exponent
+        beta2 = self.hparams.optimizer_adafactor_beta2
+        return (beta2 - beta2**step) / (1.0 - beta2**step)

@@ -16,8 +16,9 @@ import numpy as np
 from t2t_lite.batching.plan import MicroBatch
 from t2t_lite.training.devices import Devices
 from t2t_lite.training.gradients import GradientComputer, stateless_seed
-from t2t_lite.training.optimizers import Parameter, create_optimizer
+from t2t_lite.training.optimizers import create_optimizer
 from t2t_lite.utils.errors import UserError
+from t2t_lite.utils.hparam import HParams
 from t2t_lite.utils.tf_import import tf
 
 _GOOD_UPDATES_TO_DOUBLE_SCALE = 2000
@@ -88,7 +89,7 @@ class Updater:
     def __init__(
         self,
         model: Any,
-        hparams: Any,
+        hparams: HParams,
         signature: Mapping[str, tf.TensorSpec],
         devices: Devices,
         *,
@@ -198,12 +199,13 @@ class Updater:
         def change_weights() -> bool:
             limit, noise = self._hparams.clip_grad_norm, self._hparams.weight_noise
             shrink = limit / tf.maximum(norm, limit)
-            constants = self._optimizer.constants(rate, count)
             for i, (name, weight) in enumerate(self.weights.items()):
                 gradient = gradients[i] * shrink if limit else gradients[i]
-                self._optimizer.apply(
-                    Parameter(name, weight, self.slots[name]), gradient, constants
-                )
+                result = self._optimizer.update(weight, gradient, self.slots[name], rate, count)
+                if isinstance(result, tf.Tensor):
+                    raise UserError(
+                        "An optimizer's `update` must assign the weight, not return it."
+                    )
                 if noise and _in_body(name):
                     weight.assign_add(0.001 * noise * rate * _noise(weight, seed, 2 * i + 1))
             return True
@@ -229,7 +231,7 @@ def _noise(like: tf.Tensor, seed: tf.Tensor, salt: int) -> tf.Tensor:
     return tf.random.stateless_truncated_normal(like.shape, seed + [0, salt])
 
 
-def _initial_loss_scale(hparams: Any) -> float | None:
+def _initial_loss_scale(hparams: HParams) -> float | None:
     if hparams.activation_dtype != "float16":
         return None
     scaler = hparams.mixed_precision_optimizer_loss_scaler

@@ -19,8 +19,11 @@ def create_hparams(
 
 
 def with_defaults(values: Mapping[str, Any]) -> HParams:
-    """Hparams in which a shared key that `values` lacks, being newer, has its default."""
-    return HParams(**{**registry.hparams("basic_1").values(), **values})
+    """`values`, and the default of each shared key, or plug-in optimizer's, that they lack."""
+    defaults = registry.hparams("basic_1").values()
+    for entry in registry.optimizers.entries.values():
+        defaults |= getattr(entry.load(), "own_hparams", {})
+    return HParams(**{**defaults, **values})
 
 
 def differences(old: HParams, new: HParams) -> dict[str, tuple[Any, Any]]:

@@ -200,6 +200,26 @@ def ranged_hparams(name: str) -> Any:
     return hparams_ranges[name]
 
 
+def optimizer(name: str) -> Any:
+    """The optimizer's class. As in T2T, `AdamW` and `adam_w` are one name."""
+    spellings = {known.lower().replace("_", ""): known for known in optimizers}
+    plain = name.lower().replace("_", "")
+    return optimizers[name if name in optimizers else spellings.get(plain, name)]
+
+
+def schedule(name: str) -> Any:
+    """The function behind one factor of `learning_rate_schedule`."""
+    return schedules[name]
+
+
+def list_optimizers() -> list[str]:
+    return list(optimizers)
+
+
+def list_schedules() -> list[str]:
+    return list(schedules)
+
+
 def list_problems() -> list[str]:
     return list(problems)
 

@@ -1,13 +1,19 @@
 """Against Tensor2Tensor's own numbers: see fixtures/training/record_t2t_updates.py."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+from toy_runs import arrays, largest_difference, train
 
+import t2t_lite
 from t2t_lite.batching.plan import MicroBatch
+from t2t_lite.compat.usr_dir import import_usr_dir
 from t2t_lite.training.devices import open_devices
+from t2t_lite.training.optimizers import Optimizer
 from t2t_lite.training.schedules import Schedule
 from t2t_lite.training.update import Updater
 from t2t_lite.utils import registry
@@ -18,6 +24,7 @@ from t2t_lite.utils.tf_import import keras, tf
 RECORDED = json.loads(
     (Path(__file__).parents[1] / "fixtures/training/t2t_updates.json").read_text()
 )
+OWN_OPTIMIZER = Path(__file__).parents[2] / "examples/own_optimizer"
 ONE_ROW = MicroBatch([{"example_weight": np.ones(1, np.float32)}], [[[0]]], True)
 
 
@@ -147,7 +154,11 @@ def test_cyclelinear10x_swings_between_its_bounds():
 @pytest.mark.parametrize(
     ("overrides", "train_steps", "message"),
     [
-        ("learning_rate_schedule=constant*warmup", 9, "unknown factor 'warmup'"),
+        (
+            "learning_rate_schedule=constant*warmup",
+            9,
+            "no schedule 'warmup'. Did you mean linear_warmup",
+        ),
         ("learning_rate_decay_scheme=step", 9, "Unknown learning_rate_decay_scheme"),
         ("learning_rate_decay_scheme=piecewise", 9, "needs the hparam learning_rate_boundaries"),
         ("learning_rate_schedule=linear_decay", None, "needs --train_steps"),
@@ -159,3 +170,71 @@ def test_cyclelinear10x_swings_between_its_bounds():
 def test_a_schedule_that_cannot_work_is_refused(overrides, train_steps, message):
     with pytest.raises(UserError, match=message):
         Schedule(create_hparams("basic_1", overrides), train_steps)
+
+
+def test_t2ts_spellings_name_the_same_optimizers():
+    spelled = {"Adam": "adam", "AdamW": "adam_w", "TrueAdam": "adam", "MultistepAdam": "adam"}
+    spelled |= {"SGD": "sgd", "RMSProp": "rms_prop", "Adafactor": "adafactor"}
+    assert {*spelled.values()} < {*registry.list_optimizers()}
+    for theirs, ours in spelled.items():
+        assert registry.optimizer(theirs) is registry.optimizers[ours]
+
+
+def test_a_plug_in_optimizer_and_schedule_equal_plain_numpy():
+    import_usr_dir(OWN_OPTIMIZER)
+    overrides = "optimizer=Lion,optimizer_lion_beta1=0.6,learning_rate_decay_steps=4,"
+    overrides += "learning_rate_schedule=constant*halving,learning_rate_constant=0.3"
+    expected, momentum = np.linspace(-1.03, 2.9, 50), 0
+    model = Bowl({"w": expected})
+    update = updater_for(model, overrides)
+    rate = Schedule(create_hparams("basic_1", overrides), 12)
+    for step in range(12):
+        update([ONE_ROW], step, rate(step))
+        gradient = (expected - 1) ** 3 / 5
+        expected = expected - 0.3 / 2 ** (step // 4) * np.sign(0.6 * momentum + 0.4 * gradient)
+        momentum = 0.99 * momentum + 0.01 * gradient
+    np.testing.assert_allclose(model.weights["w"].numpy(), expected, atol=1e-5)
+    np.testing.assert_allclose(update.slots["w"]["momentum"].numpy(), momentum, atol=1e-6)
+
+
+@pytest.mark.slow
+def test_a_plug_in_optimizer_resumes_bit_for_bit(tmp_path, data, capsys):
+    import_usr_dir(OWN_OPTIMIZER)
+    hparams = "optimizer=lion,optimizer_lion_beta2=0.8,learning_rate_schedule=constant*halving,"
+    hparams += "learning_rate_decay_steps=2"
+    train(tmp_path / "whole", data, hparams=hparams, train_steps=6, local_eval_frequency=3)
+    expected = arrays(tmp_path / "whole")
+    (tmp_path / "whole/model.ckpt-6.index").unlink()
+    t2t_lite.train(tmp_path / "whole")
+    assert "Resuming from step 3" in capsys.readouterr().err
+    assert expected["optimizer/dense/kernel/momentum"].any()
+    assert largest_difference(arrays(tmp_path / "whole"), expected) == 0
+
+
+def test_listing_optimizers_and_loading_a_plug_ins_need_no_tensorflow():
+    code = f"""
+import sys
+from t2t_lite.utils import registry
+registry.load_plug_ins([{str(OWN_OPTIMIZER)!r}])
+print(*registry.list_optimizers(), *registry.list_schedules(), *sys.modules)"""
+    names = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert {"lion", "adafactor", "halving", "rsqrt_decay"} <= set(names)
+    assert "tensorflow" not in names
+
+
+def test_plug_ins_that_cannot_work_say_why():
+    registry.register_optimizer("old")(lambda learning_rate, hparams: None)
+    with pytest.raises(UserError, match="'old' is not a subclass.*TF1.*examples/own_optimizer"):
+        updater_for(Bowl({"w": [2.0]}), "optimizer=old")
+
+    @registry.register_optimizer
+    class Pure(Optimizer):
+        def update(self, weight, gradient, slots, rate, step):
+            return weight - rate * gradient
+
+    with pytest.raises(UserError, match="must assign the weight"):
+        updater_for(Bowl({"w": [2.0]}), "optimizer=pure")([ONE_ROW], 0, 0.1)
+
+    registry.register_schedule("falling")(lambda step, last_step, hparams: 1 - step / 10)
+    with pytest.raises(UserError, match="factor falling is -1.0 at step 20"):
+        Schedule(create_hparams("basic_1", "learning_rate_schedule=falling"), 20)

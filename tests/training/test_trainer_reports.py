@@ -163,7 +163,7 @@ def test_help_does_not_load_tensorflow(command):
         ({"train_steps": "3"}, "train_steps takes a whole number"),
         ({"problem": None}, "a new run needs --problem"),
         ({"hparams": "batch_size=0"}, "batch_size is 0"),
-        ({"hparams": "optimizer=yellow_fin"}, "Unknown optimizer 'yellow_fin'"),
+        ({"hparams": "optimizer=yellow_fin"}, "no optimizer 'yellow_fin'"),
         ({"hparams": "optimizer_adam_beta1=1"}, "under 1"),
         ({"hparams": "gpu_automatic_mixed_precision=true"}, "activation_dtype=float16"),
         ({"hparams": "curriculum_start_length=3"}, "needs curriculum_steps"),
