@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from t2t_lite.bin.cli import Command, Flag, Flags
-from t2t_lite.records.job import DEFAULT_SEED
 from t2t_lite.utils import registry
 from t2t_lite.utils.errors import UserError
+from t2t_lite.utils.jobs import DEFAULT_SEED
 
 logger = logging.getLogger(__name__)
 

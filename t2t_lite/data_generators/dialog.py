@@ -12,8 +12,7 @@ from t2t_lite.data_generators.problem import DatasetSplit
 from t2t_lite.data_generators.text_base import Text2TextProblem, text2text_generate_encoded
 from t2t_lite.data_generators.text_iterators import txt_line_iterator
 from t2t_lite.readers import conversations, downloads
-from t2t_lite.records import faults
-from t2t_lite.utils import files, registry
+from t2t_lite.utils import errors, files, registry
 from t2t_lite.utils.metrics import Metrics
 from t2t_lite.vocab.dialog_encoder import DialogEncoder, join_turns
 from t2t_lite.vocab.subword_encoder import checked_text
@@ -63,11 +62,11 @@ class DialogProblem(Text2TextProblem):
 
     def generate_text_for_vocab(self, data_dir: Any, tmp_dir: Any) -> Iterable[str]:
         samples = self.generate_samples(data_dir, tmp_dir, DatasetSplit.TRAIN)
-        for turns in faults.guarded(itertools.islice(samples, self.max_samples_for_vocab), _turns):
+        for turns in errors.guarded(itertools.islice(samples, self.max_samples_for_vocab), _turns):
             yield from turns
 
     def _encoded(self, samples: Iterable[Any], encoder: Any) -> Iterable[Any]:
-        pairs = itertools.chain.from_iterable(faults.guarded(samples, self._pairs))
+        pairs = itertools.chain.from_iterable(errors.guarded(samples, self._pairs))
         return text2text_generate_encoded(pairs, *self._encoders_over(encoder).values())
 
     def _pairs(self, sample: Any) -> list[dict[str, str]]:
@@ -93,7 +92,7 @@ class DialogProblem(Text2TextProblem):
 def _turns(sample: Any) -> list[str]:
     turns = field_of(sample, "turns")
     if isinstance(turns, str) or len(turns) < 2:
-        raise faults.ExampleError(f"'turns' must be a list of 2 or more texts, not {turns!r:.60}")
+        raise errors.ExampleError(f"'turns' must be a list of 2 or more texts, not {turns!r:.60}")
     return [checked_text(turn, "each of 'turns'") for turn in turns]
 
 

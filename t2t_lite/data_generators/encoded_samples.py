@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from t2t_lite.records import example, faults, streams, writing
+from t2t_lite.records import example, writing
+from t2t_lite.utils import errors, streams
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.features import EOS_ID
 from t2t_lite.vocab import text_encoder
@@ -33,19 +34,19 @@ class TextField:
     def encode(self, text: str) -> list[int]:
         return [*self.encoder.encode(self.prefix + text), EOS_ID]
 
-    def __call__(self, texts: Sequence[str], first: int) -> example.Column:
+    def __call__(self, texts: Sequence[str], first: int) -> example.FeatureBatch:
         if type(self.encoder) in _BATCHED:
             prefixed = [self.prefix + text for text in texts] if self.prefix else texts
-            return example.Column(example.INT, *self.encoder.encode_batch(prefixed))
+            return example.FeatureBatch(example.INT, *self.encoder.encode_batch(prefixed))
         encoded: list[list[int]] = []
         try:
             for text in texts:
                 encoded.append(self.encode(text))
         except UserError as error:
-            raise faults.ExampleError(str(error), first + len(encoded) + 1) from None
+            raise errors.ExampleError(str(error), first + len(encoded) + 1) from None
         ids = np.fromiter(itertools.chain.from_iterable(encoded), np.int64)
         unknown = int(np.sum(ids == getattr(self.encoder, "unknown_id", None)))
-        return example.Column(example.INT, ids, np.array(list(map(len, encoded))), unknown)
+        return example.FeatureBatch(example.INT, ids, np.array(list(map(len, encoded))), unknown)
 
 
 class EncodedSamples(streams.LazyStream):
@@ -55,39 +56,39 @@ class EncodedSamples(streams.LazyStream):
         self._samples, self._fields = samples, fields
 
     def _start(self) -> Iterator[dict[str, Any]]:
-        return faults.guarded(self._samples, self._encode)
+        return errors.guarded(self._samples, self._encode)
 
     def _encode(self, sample: Any) -> dict[str, Any]:
         texts = texts_of(list(self._fields), sample)
         return {**sample, **{name: self._fields[name].encode(texts[name]) for name in texts}}
 
-    def as_rows(self) -> writing.Rows | None:
+    def as_pending(self) -> writing.PendingExamples | None:
         encoders = (field.encoder for field in self._fields.values())
         if not (self.is_untouched and all(type(encoder) in _STATELESS for encoder in encoders)):
             return None
         convert = functools.partial(_row_of, tuple(self._fields))
-        return writing.Rows(converted(self._samples, convert), self._fields)
+        return writing.PendingExamples(converted(self._samples, convert), self._fields)
 
 
-def as_rows(examples: Iterable[Any]) -> writing.Rows:
+def as_pending(examples: Iterable[Any]) -> writing.PendingExamples:
     """What the shard writer takes, from encoded samples of any kind."""
-    rows = examples.as_rows() if isinstance(examples, EncodedSamples) else None
-    return rows or writing.Rows.of_examples(examples)
+    rows = examples.as_pending() if isinstance(examples, EncodedSamples) else None
+    return rows or writing.PendingExamples.of_examples(examples)
 
 
 def converted(samples: Iterable[Any], convert: Any) -> Iterator[Any]:
     """`map(convert, samples)`, with faults located, and splittable if the samples are."""
-    return streams.through(samples, functools.partial(faults.guarded, convert=convert))
+    return streams.through(samples, functools.partial(errors.guarded, convert=convert))
 
 
 def field_of(sample: Any, name: str) -> Any:
     if not isinstance(sample, Mapping):
         kind = type(sample).__name__
-        raise faults.ExampleError(
+        raise errors.ExampleError(
             f"a sample must be a dict with {name!r}, not {kind} {sample!r:.60}"
         )
     if name not in sample:
-        raise faults.ExampleError(f"the sample has no {name!r}; its keys are {list(sample)}")
+        raise errors.ExampleError(f"the sample has no {name!r}; its keys are {list(sample)}")
     return sample[name]
 
 

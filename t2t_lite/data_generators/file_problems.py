@@ -20,8 +20,7 @@ from t2t_lite.data_generators.text_problems import (
     VocabType,
 )
 from t2t_lite.readers.tables import Column
-from t2t_lite.records import streams
-from t2t_lite.utils import registry
+from t2t_lite.utils import registry, streams
 from t2t_lite.utils.errors import UserError, did_you_mean
 
 logger = logging.getLogger(__name__)

@@ -12,15 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from t2t_lite.data_generators import data_folder, inventory, journal, sources
+from t2t_lite.data_generators import data_folder, inventory
+from t2t_lite.data_generators.beam import BeamCluster
+from t2t_lite.data_generators.problem import Problem
 from t2t_lite.readers import reading_log
-from t2t_lite.records import faults, workers
-from t2t_lite.records.job import DEFAULT_SEED, Job, available_cores, current_job, running
-from t2t_lite.records.manifest import DamagedDataError, Manifest
+from t2t_lite.records.manifest import DamagedDataError, Manifest, changed_sources, resolve_source
 from t2t_lite.records.tfrecord import DamagedShardError
-from t2t_lite.utils import files, model_hub, registry
+from t2t_lite.utils import errors, files, jobs, model_hub, registry
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.files import PathLike
+from t2t_lite.utils.jobs import DEFAULT_SEED, Job, available_cores, current_job, running
 
 logger = logging.getLogger(__name__)
 
@@ -102,7 +103,7 @@ def generate(
 def manages_data(method: Callable[..., None]) -> Callable[..., None]:
     """Makes a direct call of a `generate_data` method as safe as t2t-datagen."""
 
-    def generate_data(self: Any, data_dir: Any, tmp_dir: Any = None, task_id: Any = -1) -> None:
+    def generate_data(self: Problem, data_dir: Any, tmp_dir: Any = None, task_id: Any = -1) -> None:
         data_dir, tmp_dir, job = (
             _folder(data_dir),
             _folder(tmp_dir or DEFAULT_TMP_DIR),
@@ -124,11 +125,11 @@ def _folder(path: PathLike) -> str:
     return os.path.expanduser(path)
 
 
-def _dataset_path(problem: Any, data_dir: str) -> str:
+def _dataset_path(problem: Problem, data_dir: str) -> str:
     return files.absolute(os.path.join(data_dir, problem.dataset_filename()))
 
 
-def _as_stored(problem: Any) -> Any:
+def _as_stored(problem: Problem) -> Problem:
     """The problem without `_rev` and `_copy`, which share its files."""
     if not (problem._was_reversed or problem._was_copy):
         return problem
@@ -142,45 +143,46 @@ def _seed(seed: int) -> None:
     np.random.seed(seed % 2**32)
 
 
-def _call_generate_data(problem: Any, request: _Request, task_id: int | None) -> None:
+def _call_generate_data(problem: Problem, request: _Request, task_id: int | None) -> None:
     problem.generate_data(request.data_dir, request.tmp_dir, task_id)
 
 
-def _job(problem: Any, request: _Request) -> Job:
+def _job(problem: Problem, request: _Request, scratch: str) -> Job:
+    options = request.beam_options
     return Job(
         seed=request.seed,
         processes=request.processes or available_cores(),
         max_cases=request.max_cases,
-        beam_options=request.beam_options,
+        cluster=None if options is None else BeamCluster(options, files.absolute(scratch)),
         # Beside the data, since the system's temporary folder is often small or in memory.
         spill_folder=None if files.is_remote(request.data_dir) else request.data_dir,
         dataset=_dataset_path(problem, request.data_dir),
     )
 
 
-def _ensure_data(problem: Any, request: _Request, write: Callable[[], None]) -> None:
+def _ensure_data(problem: Problem, request: _Request, write: Callable[[], None]) -> None:
     name = problem.dataset_filename()
-    changes = journal.Journal(request.data_dir, name)
+    changes = data_folder.Journal(request.data_dir, name)
     files.make_folder(request.data_dir)
-    with faults.blaming(problem=problem.name):
+    with errors.blaming(problem=problem.name):
         # Whole data is recognised without the lock, so that its folder may be read-only.
         if not changes.is_open and _is_up_to_date(problem, request, quiet=True):
             return
-        with journal.locked(request.data_dir, name):
+        with data_folder.one_writer(request.data_dir, name):
             changes.settle()
             if not _is_up_to_date(problem, request):
                 with data_folder.without_readers(problem, request.data_dir):
                     _replace_data(problem, request, write, changes)
 
 
-def _old_manifest(problem: Any, request: _Request) -> Manifest | None:
+def _old_manifest(problem: Problem, request: _Request) -> Manifest | None:
     try:
         return Manifest.read(request.data_dir, problem.dataset_filename())
     except DamagedDataError:
         return None
 
 
-def _is_up_to_date(problem: Any, request: _Request, quiet: bool = False) -> bool:
+def _is_up_to_date(problem: Problem, request: _Request, quiet: bool = False) -> bool:
     """False if the data is absent or damaged; an error if it is not what was asked for."""
     if request.overwrite:
         return False
@@ -207,7 +209,7 @@ def _is_up_to_date(problem: Any, request: _Request, quiet: bool = False) -> bool
 
 
 def _check_same_request(
-    problem: Any, request: _Request, manifest: Manifest, options: Mapping[str, Any]
+    problem: Problem, request: _Request, manifest: Manifest, options: Mapping[str, Any]
 ) -> None:
     heading = f"The data of {problem.name} in {request.data_dir} was made"
     fix = "Run t2t-datagen with --overwrite to make it again, or use another --data_dir."
@@ -217,9 +219,9 @@ def _check_same_request(
         if then.get(name) != value:
             was = f"without --{name}" if then.get(name) is None else f"with --{name}={then[name]}"
             raise UserError(f"{heading} {was}, and this run asks for {value}. {fix}")
-    known = {files.absolute(sources.resolve(s, request.folders)) for s in manifest.sources}
+    known = {files.absolute(resolve_source(s, request.folders)) for s in manifest.sources}
     added = [path for path in problem.named_files() if path not in known]
-    if changed := added + sources.changed(manifest.sources, request.folders):
+    if changed := added + changed_sources(manifest.sources, request.folders):
         raise UserError(f"{heading} before {', '.join(changed[:3])} changed. {fix}")
 
 
@@ -227,7 +229,7 @@ def _stated(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if value != _DEFAULT_SETTINGS[name]}
 
 
-def _is_whole_without_manifest(problem: Any, data_dir: str) -> bool:
+def _is_whole_without_manifest(problem: Problem, data_dir: str) -> bool:
     found = {
         label
         for label in data_folder.SPLITS
@@ -251,7 +253,7 @@ def _is_whole_without_manifest(problem: Any, data_dir: str) -> bool:
 
 
 def _replace_data(
-    problem: Any, request: _Request, write: Callable[[], None], changes: journal.Journal
+    problem: Problem, request: _Request, write: Callable[[], None], changes: data_folder.Journal
 ) -> None:
     old = _old_manifest(problem, request)
     remembered = dict(old.options) if old else {}
@@ -265,9 +267,8 @@ def _replace_data(
         settings = old.settings | _stated(settings)
     elif old and options and not request.options.keys() & {"train_file", "train_inputs"}:
         settings["encoding"] = request.encoding or old.settings["encoding"]
-    job = _job(problem, request)
+    job = _job(problem, request, changes.scratch_folder)
     job.seed, job.max_cases = settings["random_seed"], settings["max_cases"]
-    job.shared_folder = files.absolute(changes.scratch_folder)
     job.on_new_vocabulary = changes.note_vocabulary
     files.make_folder(request.tmp_dir)
     logger.info(f"Generating {problem.name} in {request.data_dir}.")
@@ -302,24 +303,24 @@ def _learned_vocabularies(old: Manifest | None, data_dir: str) -> list[str]:
     ]
 
 
-def _has_own_tasks(problem: Any) -> bool:
+def _has_own_tasks(problem: Problem) -> bool:
     is_ours = type(problem).generate_data.__module__ == __name__
     return problem.multiprocess_generate or not is_ours
 
 
-def _run_tasks(problem: Any, request: _Request, task_ids: Sequence[int]) -> None:
+def _run_tasks(problem: Problem, request: _Request, task_ids: Sequence[int]) -> None:
     job = current_job()
 
     def run(task_id: int) -> tuple[reading_log.ReadingLog, list[Any]]:
         own = dataclasses.replace(job, processes=1, written=[])
-        with running(own), reading_log.recording(encoding) as log, faults.blaming(problem.name):
+        with running(own), reading_log.recording(encoding) as log, errors.blaming(problem.name):
             _seed(job.seed + task_id)
             _call_generate_data(problem, request, task_id)
         return log, own.written
 
     encoding = reading_log.default_encoding()
-    processes = 1 if _has_started_tensorflow() or job.beam_options else job.processes
-    for log, written in workers.ordered_map(run, task_ids, processes):
+    processes = 1 if _has_started_tensorflow() or job.cluster else job.processes
+    for log, written in jobs.ordered_map(run, task_ids, processes):
         job.written += written
         reading_log.replay(log.to_json())
 
@@ -330,7 +331,7 @@ def _has_started_tensorflow() -> bool:
     return bool(getattr(context, "_initialized", False))
 
 
-def _generate_some_tasks(problem: Any, request: _Request, task_ids: Sequence[int]) -> None:
+def _generate_some_tasks(problem: Problem, request: _Request, task_ids: Sequence[int]) -> None:
     """One machine's share. Others write beside it, so there is no lock and no setting aside."""
     data_dir, name = request.data_dir, problem.dataset_filename()
     count = problem.num_generate_tasks if problem.multiprocess_generate else None
@@ -347,12 +348,12 @@ def _generate_some_tasks(problem: Any, request: _Request, task_ids: Sequence[int
     files.make_folder(request.tmp_dir)
     done_folder = os.path.join(data_dir, f".{name}.tasks")
     with (
-        faults.blaming(problem=problem.name),
-        running(_job(problem, request)),
+        errors.blaming(problem=problem.name),
+        running(_job(problem, request, done_folder)),
         reading_log.recording(request.encoding) as log,
     ):
         if count is not None:
-            with journal.locked(data_dir, name):
+            with data_folder.one_writer(data_dir, name):
                 _seed(request.seed)
                 problem.prepare_to_generate(data_dir, request.tmp_dir)
         _run_tasks(problem, request, task_ids)

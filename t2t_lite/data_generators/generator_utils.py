@@ -9,12 +9,12 @@ from typing import Any
 from t2t_lite.data_generators import encoded_samples, text_iterators
 from t2t_lite.readers import downloads
 from t2t_lite.readers.downloads import extract, gunzip_file, maybe_download
-from t2t_lite.records import example, shards, streams, tfrecord, writing
-from t2t_lite.records.job import current_job
+from t2t_lite.records import example, shards, tfrecord, writing
 from t2t_lite.records.packing import pack_examples
 from t2t_lite.records.shards import sharded_name
-from t2t_lite.utils import files
+from t2t_lite.utils import files, streams
 from t2t_lite.utils.files import PathLike
+from t2t_lite.utils.jobs import current_job
 from t2t_lite.vocab.subword_encoder import SubwordTextEncoder
 
 __all__ = [
@@ -103,7 +103,7 @@ def generate_files(
     """
     paths = [os.fspath(name) for name in output_filenames]
     if not all(files.exists(_final_name(path)) for path in paths):
-        rows = encoded_samples.as_rows(generator)
+        rows = encoded_samples.as_pending(generator)
         writing.write_examples(
             rows, paths, shuffled=False, max_cases=max_cases, cycle=cycle_every_n
         )
@@ -121,7 +121,7 @@ def generate_files_distributed(
 ) -> str:
     """Writes the one shard that belongs to `task_id`, and returns its path."""
     path = os.path.join(output_dir, sharded_name(output_name, task_id, num_shards))
-    rows = encoded_samples.as_rows(generator)
+    rows = encoded_samples.as_pending(generator)
     writing.write_examples(rows, [path], shuffled=False, max_cases=max_cases)
     return path
 

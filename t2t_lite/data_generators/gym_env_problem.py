@@ -3,22 +3,22 @@
 import dataclasses
 import functools
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from t2t_lite.data_generators import data_folder, episodes, example_parsing, image_utils
+from t2t_lite.data_generators import data_folder, example_parsing, image_utils
 from t2t_lite.data_generators.generation import manages_data
 from t2t_lite.data_generators.problem import Problem, SpaceID
 from t2t_lite.readers import pictures
-from t2t_lite.records import faults, shards, workers, writing
-from t2t_lite.records.job import current_job
-from t2t_lite.utils import console
+from t2t_lite.records import shards, writing
+from t2t_lite.utils import console, errors, jobs
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.features import FeatureSpec, ModalityType, TaskSpec
 from t2t_lite.utils.files import PathLike
 from t2t_lite.utils.hparam import HParams
+from t2t_lite.utils.jobs import current_job
 from t2t_lite.vocab.text_encoder import ClassLabelEncoder
 
 logger = logging.getLogger(__name__)
@@ -167,7 +167,7 @@ class GymEnvProblem(Problem):
     @manages_data
     def generate_data(self, data_dir: Any, tmp_dir: Any, task_id: Any = -1) -> None:
         job, count = current_job(), self.batch_size
-        if job.beam_options is not None:
+        if job.cluster:
             raise UserError(f"{self.name} does not run on Beam. Drop --beam_pipeline_options.")
         if self.total_steps < 2 * count:
             raise UserError(f"--{_STEPS} is a total, and must be at least twice --{_BATCH_SIZE}.")
@@ -184,14 +184,14 @@ class GymEnvProblem(Problem):
                 seed = np.random.SeedSequence([job.seed % 2**64, number, index]).generate_state(1)
                 tasks.append((path, int(seed[0] >> 1), (steps + count - 1 - index) // count))
         with console.progress("Shards", len(tasks)) as update:
-            for written in workers.ordered_map(self._write_shard, tasks, job.processes):
+            for written in jobs.ordered_map(self._write_shard, tasks, job.processes):
                 job.written.append(written)
                 update(len(job.written))
 
     def _write_shard(self, task: tuple[str, int, int]) -> shards.Written:
         path, seed, steps = task
-        with faults.blaming(self.name, shards.split_label(path)):
-            return writing.write_in_order(episodes.play(self, seed, steps), path)
+        with errors.blaming(self.name, shards.split_label(path)):
+            return writing.write_in_order(_play(self, seed, steps), path)
 
     def required_splits(self) -> set[str]:
         return {"train", "dev"}
@@ -253,3 +253,52 @@ class GymEnvProblem(Problem):
 
     def eval_metrics(self) -> list[str]:
         return [] if self.has_frames else super().eval_metrics()
+
+
+def _play(problem: GymEnvProblem, seed: int, steps: int) -> Iterator[dict[str, Any]]:
+    """`steps` actions, over as many episodes as they take.
+
+    A frame holds the action taken at it and the reward that led to it, so an episode has one more
+    frame than actions. The environment is seeded once, at its first reset.
+    """
+    rng = np.random.default_rng(seed)
+    with problem.make_env() as env:
+        env.action_space.seed(seed)
+        no_action = np.zeros(env.action_space.shape or 1, env.action_space.dtype)
+        reset_seed: int | None = seed
+        while steps:
+            observation, noops = _start(env, reset_seed, problem.max_num_noops, rng)
+            reset_seed, number, reward, terminated, truncated = None, 0, 0.0, False, False
+            while True:
+                truncated = bool(truncated or not (steps or terminated))
+                done = bool(terminated or truncated)
+                action = no_action if done else problem.policy(observation, env, rng)
+                yield {
+                    **problem.observation_fields(observation),
+                    "action": np.ravel(action).tolist(),
+                    "reward": [problem.reward_id(reward)],
+                    "unclipped_reward": [float(reward)],
+                    "frame_number": [number],
+                    "done": [int(done)],
+                    "terminated": [int(terminated)],
+                    "truncated": [int(truncated)],
+                    "epoch": [0],
+                    "seed": [seed],
+                    "noops": [noops],
+                }
+                if done:
+                    break
+                observation, reward, terminated, truncated, _ = env.step(action)
+                steps, number = steps - 1, number + 1
+
+
+def _start(
+    env: Any, seed: int | None, most_noops: int, rng: np.random.Generator
+) -> tuple[Any, int]:
+    observation, _ = env.reset(seed=seed)
+    noops = int(rng.integers(1, most_noops + 1)) if most_noops else 0
+    for _ in range(noops):
+        observation, _, terminated, truncated, _ = env.step(0)
+        if terminated or truncated:
+            observation, _ = env.reset()
+    return observation, noops

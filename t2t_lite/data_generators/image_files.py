@@ -11,10 +11,9 @@ from t2t_lite.data_generators.file_problems import HoldOut
 from t2t_lite.data_generators.generation import manages_data
 from t2t_lite.data_generators.problem import DatasetSplit
 from t2t_lite.readers import picture_folders, pictures, reading_log
-from t2t_lite.records import workers
-from t2t_lite.records.job import current_job
-from t2t_lite.utils import files, registry
+from t2t_lite.utils import files, jobs, registry
 from t2t_lite.utils.errors import UserError, did_you_mean
+from t2t_lite.utils.jobs import current_job
 
 logger = logging.getLogger(__name__)
 
@@ -111,7 +110,7 @@ class _FolderProblem(image_utils.ImageProblem):
             reading_log.note_read(path)
         starts = range(0, len(items), _PICTURES_PER_TASK)
         tasks = (items[start : start + _PICTURES_PER_TASK] for start in starts)
-        return self._usable(workers.ordered_map(self._read, tasks, current_job().processes))
+        return self._usable(jobs.ordered_map(self._read, tasks, current_job().processes))
 
     def _read(self, items: list[tuple[str, ...]]) -> list[Any]:
         results: list[Any] = []

@@ -19,7 +19,8 @@ from t2t_lite.data_generators.image_augmentation import (
 )
 from t2t_lite.data_generators.problem import DatasetSplit, Problem, SpaceID
 from t2t_lite.readers import pictures
-from t2t_lite.records import faults, writing
+from t2t_lite.records import writing
+from t2t_lite.utils import errors
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.features import ModalityType, TaskSpec
 from t2t_lite.utils.files import PathLike
@@ -117,9 +118,9 @@ class ImageProblem(Problem):
     def generate_data(self, data_dir: Any, tmp_dir: Any, task_id: Any = -1) -> None:
         for entry in self.dataset_splits:
             paths = self.data_filepaths(entry["split"], data_dir, entry["shards"], shuffled=True)
-            with faults.blaming(split=data_folder.split_label(entry["split"])):
+            with errors.blaming(split=data_folder.split_label(entry["split"])):
                 records = self.generate_split(data_dir, tmp_dir, entry["split"])
-                writing.write_examples(encoded_samples.as_rows(records), paths, shuffled=True)
+                writing.write_examples(encoded_samples.as_pending(records), paths, shuffled=True)
 
     def required_splits(self) -> set[str]:
         return {"train", "dev"}

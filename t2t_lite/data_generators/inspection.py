@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from t2t_lite.data_generators import data_folder
-from t2t_lite.records import example, tfrecord, workers
-from t2t_lite.records.job import current_job
-from t2t_lite.utils import console, files
+from t2t_lite.records import example, tfrecord
+from t2t_lite.utils import console, files, jobs
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.features import TaskSpec
+from t2t_lite.utils.jobs import current_job
 
 
 @dataclasses.dataclass
@@ -59,7 +59,7 @@ def read_splits(problem: Any, data_dir: str, spec: TaskSpec) -> dict[str, SplitR
             report = reports[label] = SplitReport()
             read = functools.partial(_read_shard, problem, sizes)
             with console.progress(f"Shards of {label}", len(paths)) as update:
-                for part in workers.ordered_map(read, paths, current_job().processes):
+                for part in jobs.ordered_map(read, paths, current_job().processes):
                     report.add(part)
                     update(report.shards)
     return reports

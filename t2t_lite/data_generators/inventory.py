@@ -5,16 +5,16 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from t2t_lite.data_generators import data_folder, sources
+from t2t_lite.data_generators import data_folder
 from t2t_lite.data_generators.generator_utils import UNSHUFFLED_SUFFIX
+from t2t_lite.data_generators.problem import Problem
 from t2t_lite.readers import reading_log
-from t2t_lite.records import example, faults, shards, workers
-from t2t_lite.records.job import current_job
-from t2t_lite.records.manifest import Manifest
-from t2t_lite.records.stats import Stats
-from t2t_lite.utils import files
+from t2t_lite.records import example, shards
+from t2t_lite.records.manifest import Manifest, Stats, fingerprints, locate
+from t2t_lite.utils import errors, files, jobs
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.features import TaskSpec
+from t2t_lite.utils.jobs import current_job
 
 logger = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ _MANY_UNKNOWN = 0.1
 
 
 def take_inventory(
-    problem: Any,
+    problem: Problem,
     folders: Mapping[str, str],
     *,
     settings: dict[str, Any],
@@ -37,7 +37,7 @@ def take_inventory(
     vocabulary_paths |= {files.absolute(os.path.join(data_dir, name)) for name in learned}
     splits = {}
     for label, paths in found.items():
-        with faults.blaming(split=label):
+        with errors.blaming(split=label):
             split_shards, stats = _measure(paths)
             _check(stats, spec, f"{problem.name}, {label} split")
         listed = [
@@ -49,35 +49,35 @@ def take_inventory(
         raise UserError(f"{problem.name} has encoders of its own, so --pretrained cannot apply.")
     vocabularies = {}
     for path in sorted(vocabulary_paths):
-        place = sources.locate(path, {"data_dir": data_dir})
+        place = locate(path, {"data_dir": data_dir})
         if place["folder"] and files.exists(path):
             name = place["path"]
             vocabularies[name] = {"sha256": files.sha256_file(path), "learned": name in learned}
     dropped = []
     for (path, reason), lines in sorted(log.skipped.items()):
         logger.warning(reading_log.describe_skipped(path, reason, lines))
-        dropped.append({**sources.locate(path, folders), "reason": reason, "count": len(lines)})
+        dropped.append({**locate(path, folders), "reason": reason, "count": len(lines)})
     return Manifest(
         problem=problem.name,
         settings=settings,
         options=options,
         task_spec=spec.to_json() if spec else None,
         vocabularies=vocabularies,
-        sources=sources.fingerprints(read - vocabulary_paths, folders),
+        sources=fingerprints(read - vocabulary_paths, folders),
         dropped=dropped,
         splits=splits,
     )
 
 
 def _relative(path: str, data_dir: str) -> str:
-    return sources.locate(files.absolute(path), {"data_dir": data_dir})["path"]
+    return locate(files.absolute(path), {"data_dir": data_dir})["path"]
 
 
 def _without_path(shard: shards.Shard) -> dict[str, Any]:
     return {name: value for name, value in vars(shard).items() if name != "path"}
 
 
-def _find_splits(problem: Any, data_dir: str) -> dict[str, list[str]]:
+def _find_splits(problem: Problem, data_dir: str) -> dict[str, list[str]]:
     name = problem.dataset_filename()
     for file_name in files.names_in(data_dir):
         if file_name.startswith(f"{name}{UNSHUFFLED_SUFFIX}-"):
@@ -98,7 +98,7 @@ def _find_splits(problem: Any, data_dir: str) -> dict[str, list[str]]:
     return {label: paths for label, paths in found.items() if paths}
 
 
-def _describe(problem: Any, data_dir: str) -> tuple[TaskSpec | None, set[str]]:
+def _describe(problem: Problem, data_dir: str) -> tuple[TaskSpec | None, set[str]]:
     """The features and the vocabulary files, as far as the problem can tell without a model."""
     spec, paths = None, set()
     problem.forget_encoders()
@@ -126,7 +126,7 @@ def _measure(paths: list[str]) -> tuple[list[shards.Shard], Stats]:
         if written.stats and is_current:
             parts.insert(0, written)
             unknown -= own
-    parts += workers.ordered_map(shards.scan_shard, sorted(unknown), job.processes)
+    parts += jobs.ordered_map(shards.scan_shard, sorted(unknown), job.processes)
     stats = Stats()
     for part in parts:
         stats.add(part.stats or Stats(), renumber=True)
@@ -136,17 +136,17 @@ def _measure(paths: list[str]) -> tuple[list[shards.Shard], Stats]:
 
 def _check(stats: Stats, spec: TaskSpec | None, heading: str) -> None:
     if not stats.examples:
-        raise faults.ExampleError("the generator yielded no examples. Check its input files")
+        raise errors.ExampleError("the generator yielded no examples. Check its input files")
     for name, feature in stats.features.items():
         declared = spec.features.get(name) if spec else None
         if declared and declared.modality in data_folder.ID_MODALITIES and declared.vocab_size:
             if feature.kind != example.INT:
-                raise faults.ExampleError(
+                raise errors.ExampleError(
                     f"the feature {name!r} holds {feature.kind} values, not ids"
                 )
             for id_, number in feature.extremes:
                 if not 0 <= id_ < declared.vocab_size:
-                    raise faults.ExampleError(
+                    raise errors.ExampleError(
                         f"the feature {name!r} holds the id {id_}, and its vocabulary's ids run "
                         f"from 0 to {declared.vocab_size - 1}. Mend the id or the size",
                         number,

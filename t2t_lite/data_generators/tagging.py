@@ -13,8 +13,7 @@ from t2t_lite.data_generators.file_problems import FileProblem
 from t2t_lite.data_generators.problem import DatasetSplit
 from t2t_lite.data_generators.text_base import Text2TextProblem
 from t2t_lite.readers import conll, downloads, text_lines
-from t2t_lite.records import faults
-from t2t_lite.utils import files, registry
+from t2t_lite.utils import errors, files, registry
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.features import ModalityType
 from t2t_lite.utils.metrics import Metrics
@@ -82,14 +81,14 @@ class TaggingProblem(Text2TextProblem):
         encoders = self.get_or_create_vocab(data_dir, tmp_dir), TagEncoder(filename=path)
         samples = self.generate_samples(data_dir, tmp_dir, dataset_split)
         return itertools.chain.from_iterable(
-            faults.guarded(samples, functools.partial(_examples, *encoders))
+            errors.guarded(samples, functools.partial(_examples, *encoders))
         )
 
     def _training_tags(self, data_dir: Any, tmp_dir: Any) -> set[str]:
         return {t for _, tags in self._checked(data_dir, tmp_dir, DatasetSplit.TRAIN) for t in tags}
 
     def _checked(self, data_dir: Any, tmp_dir: Any, split: str) -> Iterator[Any]:
-        return faults.guarded(self.generate_samples(data_dir, tmp_dir, split), _words_and_tags)
+        return errors.guarded(self.generate_samples(data_dir, tmp_dir, split), _words_and_tags)
 
     def _tags_path(self, data_dir: Any) -> str:
         return os.path.join(data_dir, f"vocab.{self.dataset_filename()}.tags")
@@ -112,10 +111,10 @@ class TaggingProblem(Text2TextProblem):
 def _words_and_tags(sample: Any) -> tuple[list[str], list[str]]:
     words, tags = field_of(sample, "words"), field_of(sample, "tags")
     if isinstance(words, str) or not len(words) or len(words) != len(tags):
-        raise faults.ExampleError("'words' and 'tags' must be lists of one length, and not empty")
+        raise errors.ExampleError("'words' and 'tags' must be lists of one length, and not empty")
     texts = [[checked_text(text, "each word and tag") for text in side] for side in (words, tags)]
     if bad := [tag for tag in texts[1] if tag.splitlines() != [tag]]:
-        raise faults.ExampleError(f"a tag must be one line of text, not {bad[0]!r}")
+        raise errors.ExampleError(f"a tag must be one line of text, not {bad[0]!r}")
     return texts[0], texts[1]
 
 
@@ -129,7 +128,7 @@ def _examples(encoder: Any, tag_encoder: TagEncoder, sample: Any) -> list[dict[s
             except UserError as error:
                 if "places" in sample:
                     raise UserError(f"{sample['places'][index]}: {error}") from None
-                raise faults.ExampleError(str(error)) from None
+                raise errors.ExampleError(str(error)) from None
         examples.append({"inputs": window.ids, "targets": targets})
     return examples
 

@@ -10,8 +10,8 @@ from t2t_lite.data_generators import data_folder, encoded_samples, example_parsi
 from t2t_lite.data_generators.encoded_samples import EncodedSamples, TextField
 from t2t_lite.data_generators.generation import manages_data
 from t2t_lite.data_generators.problem import DatasetSplit, Problem
-from t2t_lite.records import faults, packing, streams, writing
-from t2t_lite.utils import files
+from t2t_lite.records import packing, writing
+from t2t_lite.utils import errors, files, streams
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.features import ModalityType
 from t2t_lite.utils.metrics import Metrics
@@ -222,13 +222,13 @@ class Text2TextProblem(Problem):
             paths = [(DatasetSplit.TRAIN, [path for _, own in paths for path in own])]
         for split, split_paths in paths:
             if split_paths:
-                with faults.blaming(split=data_folder.split_label(split)):
+                with errors.blaming(split=data_folder.split_label(split)):
                     self._write(
                         self.generate_encoded_samples(data_dir, tmp_dir, split), split_paths
                     )
 
     def _write(self, examples: Iterable[Any], paths: Sequence[str]) -> None:
-        rows = encoded_samples.as_rows(examples)
+        rows = encoded_samples.as_pending(examples)
         shuffled = not self.already_shuffled
         writing.write_examples(rows, paths, shuffled=shuffled, rewrite=self._pack_fn())
 
@@ -292,4 +292,4 @@ class Text2TextProblem(Problem):
 
 def _texts(names: Sequence[str], samples: Iterable[Any]) -> Iterator[str]:
     convert = functools.partial(encoded_samples.texts_of, names)
-    return itertools.chain.from_iterable(map(dict.values, faults.guarded(samples, convert)))
+    return itertools.chain.from_iterable(map(dict.values, errors.guarded(samples, convert)))

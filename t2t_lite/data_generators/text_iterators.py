@@ -12,7 +12,7 @@ from typing import Any
 
 from t2t_lite.readers import reading_log, text_lines
 from t2t_lite.readers.text_lines import LineRange
-from t2t_lite.records import streams
+from t2t_lite.utils import streams
 from t2t_lite.utils.errors import UserError, did_you_mean
 from t2t_lite.utils.files import PathLike
 

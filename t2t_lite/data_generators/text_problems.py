@@ -2,12 +2,17 @@
 
 import itertools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from t2t_lite.data_generators import encoded_samples, example_parsing, text_iterators
+from t2t_lite.data_generators import (
+    encoded_samples,
+    example_parsing,
+    generator_utils,
+    text_iterators,
+)
 from t2t_lite.data_generators.encoded_samples import EncodedSamples, TextField, field_of
 from t2t_lite.data_generators.problem import DatasetSplit, SpaceID
 from t2t_lite.data_generators.text_base import (
@@ -28,9 +33,8 @@ from t2t_lite.data_generators.text_iterators import (
     txt_and_label_iterator,
     txt_line_iterator,
 )
-from t2t_lite.data_generators.text_tasks import ChoppedTextProblem, DistributedText2TextProblem
-from t2t_lite.records import faults
-from t2t_lite.utils import files, registry
+from t2t_lite.readers.text_lines import read_lines
+from t2t_lite.utils import errors, files, registry
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.features import ModalityType
 from t2t_lite.utils.metrics import Metrics
@@ -155,7 +159,7 @@ class Text2ClassProblem(Text2TextProblem):
 def _label_as_target(sample: Any) -> dict[str, Any]:
     label = field_of(sample, "label")
     if not isinstance(label, int | np.integer | np.bool_):
-        raise faults.ExampleError(
+        raise errors.ExampleError(
             f"the sample's 'label' must be a class's index, not {label!r:.60}"
         )
     return {"inputs": field_of(sample, "inputs"), "targets": [int(label)]}
@@ -169,7 +173,7 @@ class TextConcat2ClassProblem(Text2ClassProblem):
     def generate_text_for_vocab(self, data_dir: Any, tmp_dir: Any) -> Iterable[str]:
         samples = self.generate_samples(data_dir, tmp_dir, DatasetSplit.TRAIN)
         limit = self.max_samples_for_vocab
-        for number, texts in enumerate(faults.guarded(samples, _input_texts), 1):
+        for number, texts in enumerate(errors.guarded(samples, _input_texts), 1):
             # From the limit on, T2T still takes each sample's first text.
             yield from texts[:1] if limit and number >= limit else texts
 
@@ -181,7 +185,7 @@ class TextConcat2ClassProblem(Text2ClassProblem):
             ids = list(itertools.chain.from_iterable(parts))[len(separator) :]
             return {**_label_as_target(sample), "inputs": [*ids, text_encoder.EOS_ID]}
 
-        return faults.guarded(samples, encode)
+        return errors.guarded(samples, encode)
 
 
 def _input_texts(sample: Any) -> list[str]:
@@ -290,3 +294,170 @@ def _listed_tokens(path: str) -> Iterator[str]:
         if token:
             yield from [""] * blank + [token]  # A blank line inside takes an id, as in T2T.
         blank = 0 if token else blank + 1
+
+
+class _ShardPerTask(Text2TextProblem):
+    """Task k writes the k-th shard, counting through the splits. It shuffles only that shard."""
+
+    @property
+    def multiprocess_generate(self) -> bool:
+        return True
+
+    @property
+    def num_generate_tasks(self) -> int:
+        return len(self._shards())
+
+    def prepare_to_generate(self, data_dir: Any, tmp_dir: Any) -> None:
+        self.get_or_create_vocab(data_dir, tmp_dir)
+
+    def generate_data(self, data_dir: Any, tmp_dir: Any, task_id: Any = -1) -> None:
+        is_one = task_id is not None and task_id >= 0
+        for task in [task_id] if is_one else range(self.num_generate_tasks):
+            split, count, index = self._shards()[task]
+            path = self.data_filepaths(split, data_dir, count, True)[index]
+            if not generator_utils.outputs_exist([path]):
+                self._write(self._examples_of_task(data_dir, tmp_dir, task), [path])
+
+    def _examples_of_task(self, data_dir: str, tmp_dir: str, task_id: int) -> Iterable[Any]:
+        raise NotImplementedError
+
+    def _shards(self) -> list[tuple[str, int, int]]:
+        """Each task's split, that split's number of shards, and its own number among them."""
+        return [
+            (s["split"], s["shards"], i) for s in self.dataset_splits for i in range(s["shards"])
+        ]
+
+
+class DistributedText2TextProblem(_ShardPerTask):
+    """Divides `input_files` among the shards. `generate_samples` also takes a task's files."""
+
+    def input_files(self, dataset_split: str = DatasetSplit.TRAIN) -> list[str]:
+        raise UserError(f"The problem {self.name} needs an input_files method.")
+
+    @property
+    def num_output_shards(self) -> int:
+        return self.num_generate_tasks
+
+    def generate_text_for_vocab(self, data_dir: Any, tmp_dir: Any) -> Iterable[str]:
+        tasks = (k for k, shard in enumerate(self._shards()) if shard[0] == DatasetSplit.TRAIN)
+        paths = [path for task in tasks for path in self._task_id_to_input_files(task)]
+        samples = self._samples_of(data_dir, tmp_dir, DatasetSplit.TRAIN, paths)
+        for sample in itertools.islice(errors.guarded(samples, dict), self.max_samples_for_vocab):
+            yield from encoded_samples.texts_of(self._sides(), sample).values()
+
+    def generate_encoded_samples(  # type: ignore[override]
+        self, data_dir: Any, tmp_dir: Any, dataset_split: Any, input_files: Sequence[str]
+    ) -> Iterable[Any]:
+        samples = self._samples_of(data_dir, tmp_dir, dataset_split, input_files)
+        return self._encoded(samples, self.get_or_create_vocab(data_dir, tmp_dir))
+
+    def _samples_of(self, *arguments: Any) -> Iterable[Any]:
+        return self.generate_samples(*arguments)
+
+    def _examples_of_task(self, data_dir: str, tmp_dir: str, task_id: int) -> Iterable[Any]:
+        split, paths = self._shards()[task_id][0], self._task_id_to_input_files(task_id)
+        return self.generate_encoded_samples(data_dir, tmp_dir, split, paths)
+
+    def _task_id_to_input_files(self, task_id: int) -> list[str]:
+        split, count, index = self._shards()[task_id]
+        if not self.is_generate_per_split:
+            split, count, index = DatasetSplit.TRAIN, self.num_generate_tasks, task_id
+        paths = list(self.input_files(split))
+        each, extra = divmod(len(paths), count)
+        start, stop = (k * each + min(k, extra) for k in (index, index + 1))
+        return paths[start:stop]
+
+
+class ChoppedTextProblem(_ShardPerTask):
+    """A language model's text files, run together and cut into rows of `sequence_length` ids."""
+
+    def train_text_filepaths(self, tmp_dir: Any) -> list[str]:
+        raise UserError(f"The problem {self.name} needs a train_text_filepaths method.")
+
+    def dev_text_filepaths(self, tmp_dir: Any) -> list[str]:
+        raise UserError(f"The problem {self.name} needs a dev_text_filepaths method.")
+
+    @property
+    def sequence_length(self) -> int:
+        raise UserError(f"The problem {self.name} needs a sequence_length property.")
+
+    @property
+    def remainder_policy(self) -> str:
+        """What becomes of each shard's last, short row: "pad" or "drop"."""
+        return "pad"
+
+    @property
+    def max_chars_for_vocab(self) -> int:
+        return 10**7
+
+    @property
+    def max_dev_chars(self) -> int:
+        return 10**7
+
+    @property
+    def num_train_shards(self) -> int:
+        return self.dataset_splits[0]["shards"]
+
+    @property
+    def num_dev_shards(self) -> int:
+        return self.dataset_splits[1]["shards"]
+
+    @property
+    def has_inputs(self) -> bool:
+        return False
+
+    def max_length(self, model_hparams: Any) -> int:
+        return model_hparams.split_to_length or self.sequence_length
+
+    def eval_metrics(self) -> list[str]:
+        return [Metrics.ACC, Metrics.NEG_LOG_PERPLEXITY]
+
+    def filepath_to_unicode_strings(self, filepath: str) -> Iterator[str]:
+        """A file's text, in one or more parts that are encoded apart."""
+        with files.open_binary(filepath) as stream:
+            stream.seek(max(0, files.size(filepath) - 1))
+            ending = "\n" if stream.read() == b"\n" else ""
+        yield "\n".join(read_lines(filepath)) + ending
+
+    def file_generator(
+        self,
+        filepaths: Iterable[str],
+        max_chars_per_file: int | None = None,
+        max_chars_total: int | None = None,
+    ) -> Iterator[str]:
+        left = max_chars_total or float("inf")
+        for path in filepaths:
+            left_here = min(left, max_chars_per_file or left)
+            for text in self.filepath_to_unicode_strings(path) if left_here else ():
+                text = text if len(text) <= left_here else text[: int(left_here)]
+                left, left_here = left - len(text), left_here - len(text)
+                if text:
+                    yield text
+                if not left_here:
+                    break
+
+    def generate_text_for_vocab(self, data_dir: Any, tmp_dir: Any) -> Iterable[str]:
+        paths = self.train_text_filepaths(tmp_dir)
+        return self.file_generator(paths, max_chars_total=self.max_chars_for_vocab)
+
+    def prepare_to_generate(self, data_dir: Any, tmp_dir: Any) -> None:
+        super().prepare_to_generate(data_dir, tmp_dir)
+        self.dev_text_filepaths(tmp_dir)  # Any download happens once, before the tasks.
+
+    def text_filepaths_for_task(self, tmp_dir: Any, task_id: int) -> list[str]:
+        split, count, index = self._shards()[task_id]
+        is_train = split == DatasetSplit.TRAIN
+        paths = self.train_text_filepaths(tmp_dir) if is_train else self.dev_text_filepaths(tmp_dir)
+        return list(paths)[index::count]
+
+    def example_generator(self, encoder: Any, tmp_dir: Any, task_id: int) -> Iterator[Any]:
+        paths, length = self.text_filepaths_for_task(tmp_dir, task_id), self.sequence_length
+        is_dev = task_id >= self.num_train_shards and paths
+        limit = self.max_dev_chars // (self.num_dev_shards * len(paths)) if is_dev else None
+        ids = itertools.chain.from_iterable(map(encoder.encode, self.file_generator(paths, limit)))
+        while row := list(itertools.islice(ids, length)):
+            if len(row) == length or self.remainder_policy == "pad":
+                yield {"targets": row + [0] * (length - len(row))}
+
+    def _examples_of_task(self, data_dir: str, tmp_dir: str, task_id: int) -> Iterable[Any]:
+        return self.example_generator(self.get_or_create_vocab(data_dir, tmp_dir), tmp_dir, task_id)

@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from t2t_lite.data_generators import generator_utils, sources, text_iterators
+from t2t_lite.data_generators import generator_utils, text_iterators
 from t2t_lite.data_generators.problem import DatasetSplit
 from t2t_lite.data_generators.text_problems import Text2TextProblem, text2text_txt_iterator
 from t2t_lite.readers import downloads, reading_log, text_lines
+from t2t_lite.records import manifest
 from t2t_lite.utils import files
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.files import PathLike
@@ -86,7 +87,7 @@ def compile_data(
             return stem
         with suppress(ValueError, KeyError):
             stamp = json.loads(files.read_bytes(stem + ".json"))
-            if stamp["recipe"] == recipe and not sources.changed(stamp["sources"], {}):
+            if stamp["recipe"] == recipe and not manifest.changed_sources(stamp["sources"], {}):
                 reading_log.replay(stamp["log"])
                 return stem
     files.write_json(stem + ".json", {})  # Until the stamp is filled in, the files are stale.
@@ -102,7 +103,11 @@ def compile_data(
             for source, target in _pairs(tmp_dir, url, names):
                 first.write(source.encode() + b"\n")
                 second.write(target.encode() + b"\n")
-    stamp = {"recipe": recipe, "sources": sources.fingerprints(log.paths, {}), "log": log.to_json()}
+    stamp = {
+        "recipe": recipe,
+        "sources": manifest.fingerprints(log.paths, {}),
+        "log": log.to_json(),
+    }
     files.write_json(stem + ".json", stamp)
     reading_log.replay(stamp["log"])
     return stem

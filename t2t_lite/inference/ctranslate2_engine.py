@@ -9,10 +9,10 @@ import numpy as np
 
 from t2t_lite.inference.id_lists import Ids, Scored, check_ids
 from t2t_lite.inference.options import DecodeOptions
-from t2t_lite.records.job import available_cores
 from t2t_lite.utils.errors import UserError, require_extra
 from t2t_lite.utils.features import EOS_ID, TaskSpec
 from t2t_lite.utils.hparam import HParams
+from t2t_lite.utils.jobs import available_cores
 
 _TOKENS_PER_BATCH = 2048  # Counting each beam.
 

@@ -1,6 +1,6 @@
 """The `tf.train.Example` format, without TensorFlow.
 
-Writing is by column, a batch at a time, which is several times faster than building messages.
+Writing is by feature, a batch at a time, which is several times faster than building messages.
 Reading uses protobuf.
 """
 
@@ -9,12 +9,12 @@ import functools
 import itertools
 import numbers
 from array import array
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from t2t_lite.records.faults import ExampleError
+from t2t_lite.utils.errors import ExampleError
 
 INT, FLOAT, BYTES = "int64", "float", "bytes"
 ABSENT = -1
@@ -26,7 +26,7 @@ Value = array | bytes
 
 
 @dataclasses.dataclass
-class Column:
+class FeatureBatch:
     """One feature of a batch. Numbers are concatenated; bytes features are a `Value` each."""
 
     kind: str
@@ -35,18 +35,6 @@ class Column:
     """Per example; ABSENT where it lacks the feature."""
     unknown: int = 0
     """How many of the ids stand for a word that the vocabulary lacks."""
-
-
-class Memo(dict[Any, Any]):
-    """A cache whose hits, through `map(memo.__getitem__, keys)`, run no Python code."""
-
-    def __init__(self, compute: Callable[[Any], Any]) -> None:
-        super().__init__()
-        self._compute = compute
-
-    def __missing__(self, key: Any) -> Any:
-        value = self[key] = self._compute(key)
-        return value
 
 
 def checked_example(example: Any) -> dict[str, Value]:
@@ -92,7 +80,7 @@ def kind_of(value: Value) -> str:
     return BYTES if isinstance(value, bytes) else INT if value.typecode == "q" else FLOAT
 
 
-def make_column(name: str, values: Sequence[Any], first_index: int) -> Column:
+def feature_batch(name: str, values: Sequence[Any], first_index: int) -> FeatureBatch:
     """Joins one feature's checked values, with None where an example lacks it."""
     present = [value for value in values if value is not None]
     kind = kind_of(present[0])
@@ -102,44 +90,44 @@ def make_column(name: str, values: Sequence[Any], first_index: int) -> Column:
             raise ExampleError(cause, number=first_index + index + 1)
     lengths = np.array([ABSENT if value is None else len(value) for value in values])
     if kind == BYTES:
-        return Column(kind, list(values), lengths)
+        return FeatureBatch(kind, list(values), lengths)
     dtype = np.int64 if kind == INT else np.float32
-    return Column(kind, np.frombuffer(b"".join(present), dtype), lengths)
+    return FeatureBatch(kind, np.frombuffer(b"".join(present), dtype), lengths)
 
 
-def serialize_columns(columns: Mapping[str, Column]) -> list[bytes]:
+def serialize_batch(features: Mapping[str, FeatureBatch]) -> list[bytes]:
     """One serialized Example for each row, with its features in order of name."""
     parts: list[Iterable[bytes]] = []
     total: Any = 0
-    for name in sorted(columns):
-        bodies, sizes = _bodies(columns[name])
-        heads = Memo(functools.partial(_feature_head, name, columns[name].kind))
-        chosen = list(map(heads.__getitem__, sizes.tolist()))
+    for name in sorted(features):
+        bodies, sizes = _bodies(features[name])
+        heads = functools.cache(functools.partial(_feature_head, name, features[name].kind))
+        chosen = list(map(heads, sizes.tolist()))
         total = total + np.maximum(sizes, 0) + np.fromiter(map(len, chosen), np.int64, len(chosen))
         parts += [chosen, bodies]
-    outer = Memo(functools.partial(_field_head, 1))
-    return list(map(b"".join, zip(map(outer.__getitem__, total.tolist()), *parts, strict=True)))
+    outer = functools.cache(functools.partial(_field_head, 1))
+    return list(map(b"".join, zip(map(outer, total.tolist()), *parts, strict=True)))
 
 
 def serialize_examples(examples: Iterable[Mapping[str, Any]]) -> list[bytes]:
     rows = [checked_example(example) for example in examples]
     names = set(itertools.chain.from_iterable(rows))
-    columns = {name: make_column(name, [row.get(name) for row in rows], 0) for name in names}
-    return serialize_columns(columns) if rows else []
+    features = {name: feature_batch(name, [row.get(name) for row in rows], 0) for name in names}
+    return serialize_batch(features) if rows else []
 
 
-def _bodies(column: Column) -> tuple[list[bytes], np.ndarray]:
+def _bodies(batch: FeatureBatch) -> tuple[list[bytes], np.ndarray]:
     """Each example's encoded values, and their size in bytes."""
-    if column.kind == BYTES:
-        return [value or b"" for value in column.values], column.lengths
-    bounds = np.concatenate([[0], np.cumsum(np.maximum(column.lengths, 0))])
-    if column.kind == FLOAT:
-        blob, bounds = column.values.astype("<f4").tobytes(), bounds * 4
+    if batch.kind == BYTES:
+        return [value or b"" for value in batch.values], batch.lengths
+    bounds = np.concatenate([[0], np.cumsum(np.maximum(batch.lengths, 0))])
+    if batch.kind == FLOAT:
+        blob, bounds = batch.values.astype("<f4").tobytes(), bounds * 4
     else:
-        blob, widths = _varints(column.values)
+        blob, widths = _varints(batch.values)
         bounds = np.concatenate([[0], np.cumsum(widths, dtype=np.int64)])[bounds]
     bodies = [blob[start:stop] for start, stop in itertools.pairwise(bounds.tolist())]
-    return bodies, np.where(column.lengths == ABSENT, ABSENT, np.diff(bounds))
+    return bodies, np.where(batch.lengths == ABSENT, ABSENT, np.diff(bounds))
 
 
 def _varints(values: np.ndarray) -> tuple[bytes, np.ndarray]:

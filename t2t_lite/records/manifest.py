@@ -1,15 +1,150 @@
-"""The manifest, `<name>.manifest.json`: written last, it says that a data set is whole."""
+"""The manifest, `<name>.manifest.json`: written last, it says that a data set is whole.
+
+It holds each split's statistics, and fingerprints of the files that the data was made from.
+"""
 
 import dataclasses
 import json
 import os
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
+import numpy as np
+
+from t2t_lite.records import example
 from t2t_lite.utils import files
-from t2t_lite.utils.errors import UserError
+from t2t_lite.utils.errors import ExampleError, UserError
+from t2t_lite.utils.streams import batches
 
 FORMAT_VERSION = 1
-SUFFIX = ".manifest.json"
+MANIFEST_SUFFIX = ".manifest.json"
+
+
+@dataclasses.dataclass
+class FeatureStats:
+    kind: str
+    lengths: Counter[int]
+    extremes: list[tuple[int, int]]
+    """The least and the greatest id, each with the number of the first example that holds it."""
+    unknown: int = 0
+
+
+@dataclasses.dataclass
+class Stats:
+    examples: int = 0
+    features: dict[str, FeatureStats] = dataclasses.field(default_factory=dict)
+    longest: Counter[int] = dataclasses.field(default_factory=Counter)
+    """The histogram of each example's longest numeric feature."""
+
+    @classmethod
+    def of_batch(
+        cls, features: Mapping[str, example.FeatureBatch], numbers: np.ndarray, chosen: np.ndarray
+    ) -> Self:
+        """Of the rows that the mask `chosen` marks. `numbers` names the rows in errors."""
+        stats = cls(int(chosen.sum()))
+        longest = np.zeros(stats.examples, np.int64)
+        for name, batch in features.items():
+            feature = stats.features[name] = FeatureStats(batch.kind, Counter(), [])
+            if batch.kind == example.BYTES:
+                continue
+            all_lengths = np.maximum(batch.lengths, 0)
+            lengths, values = all_lengths[chosen], batch.values
+            feature.lengths = _histogram(lengths)
+            feature.unknown = batch.unknown if chosen[0] else 0  # Once for the whole batch.
+            longest = np.maximum(longest, lengths)
+            if stats.examples < len(chosen):
+                values = values[np.repeat(chosen, all_lengths)]
+            if batch.kind == example.INT and len(values):
+                places = [values.argmin(), values.argmax()]
+                rows = np.searchsorted(np.cumsum(lengths), places, side="right")
+                found = zip(values[places].tolist(), numbers[chosen][rows].tolist(), strict=True)
+                feature.extremes = list(found)
+        stats.longest = _histogram(longest)
+        return stats
+
+    @classmethod
+    def of_records(cls, records: Iterable[bytes]) -> Self:
+        stats = cls()
+        for batch in batches(records, len):
+            parsed = map(example.parse_example, batch)
+            rows = [{n: example.checked_value(n, v) for n, v in p.items() if v} for p in parsed]
+            features = {
+                name: example.feature_batch(name, [row.get(name) for row in rows], stats.examples)
+                for name in set().union(*rows)
+            }
+            numbers = stats.examples + 1 + np.arange(len(rows))
+            stats.add(cls.of_batch(features, numbers, np.ones(len(rows), bool)))
+        return stats
+
+    def add(self, other: "Stats", renumber: bool = False) -> Self:
+        """With `renumber`, the other's examples are counted on from ours."""
+        shift = self.examples if renumber else 0
+        self.examples += other.examples
+        self.longest.update(other.longest)
+        for name, theirs in other.features.items():
+            ours = self.features.setdefault(name, FeatureStats(theirs.kind, Counter(), []))
+            if ours.kind != theirs.kind:
+                kinds = f"{ours.kind} values in some examples and {theirs.kind} in others"
+                raise ExampleError(f"the feature {name!r} holds {kinds}")
+            ours.lengths.update(theirs.lengths)
+            ours.unknown += theirs.unknown
+            if both := ours.extremes + [(id_, at + shift) for id_, at in theirs.extremes]:
+                ours.extremes = [min(both), max(both, key=lambda pair: (pair[0], -pair[1]))]
+        return self
+
+    def to_json(self) -> dict[str, Any]:
+        features: dict[str, Any] = {}
+        for name, feature in sorted(self.features.items()):
+            features[name] = {"kind": feature.kind, "lengths": _sorted(feature.lengths)}
+            if feature.extremes:
+                features[name] |= {"min": feature.extremes[0][0], "max": feature.extremes[1][0]}
+        return {"examples": self.examples, "longest": _sorted(self.longest), "features": features}
+
+
+def _histogram(lengths: np.ndarray) -> Counter[int]:
+    values, counts = np.unique(lengths, return_counts=True)
+    return Counter(dict(zip(values.tolist(), counts.tolist(), strict=True)))
+
+
+def _sorted(histogram: Counter[int]) -> Any:
+    return dict(sorted(histogram.items()))
+
+
+def locate(path: str, folders: Mapping[str, str]) -> dict[str, Any]:
+    """A path relative to the first of the named folders that holds it, so that those can move."""
+    for name, folder in folders.items():
+        prefix = os.path.join(files.absolute(folder), "")
+        if path.startswith(prefix):
+            return {"folder": name, "path": path.removeprefix(prefix)}
+    return {"folder": None, "path": path}
+
+
+def resolve_source(source: Mapping[str, Any], folders: Mapping[str, str]) -> str:
+    return os.path.join(folders.get(source["folder"], ""), source["path"])
+
+
+def fingerprints(paths: Iterable[str], folders: Mapping[str, str]) -> list[dict[str, Any]]:
+    return [
+        {**locate(path, folders), "bytes": files.size(path), "sha256": files.sha256_file(path)}
+        for path in sorted(filter(_is_file, paths))
+    ]
+
+
+def changed_sources(sources: Iterable[Mapping[str, Any]], folders: Mapping[str, str]) -> list[str]:
+    """The files that differ from their fingerprints. A deleted one has not changed."""
+    found = ((resolve_source(source, folders), source) for source in sources)
+    return [
+        path
+        for path, source in found
+        if _is_file(path)
+        and (files.size(path) != source["bytes"] or files.sha256_file(path) != source["sha256"])
+    ]
+
+
+def _is_file(path: str) -> bool:
+    """Not a pipe, which cannot be read twice."""
+    return files.exists(path) if files.is_remote(path) else os.path.isfile(path)
 
 
 class DamagedDataError(UserError):
@@ -92,7 +227,7 @@ class Manifest:
 
 
 def manifest_path(data_dir: files.PathLike, name: str) -> str:
-    return os.path.join(data_dir, name + SUFFIX)
+    return os.path.join(data_dir, name + MANIFEST_SUFFIX)
 
 
 def _by_int(histogram: dict[Any, int]) -> dict[int, int]:

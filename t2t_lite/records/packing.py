@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from t2t_lite.records import example, streams
+from t2t_lite.records import example
+from t2t_lite.utils import streams
 
-Row = dict[str, list[int]]
+PackedRow = dict[str, list[int]]
 
 
 def pack_examples(
@@ -14,7 +15,7 @@ def pack_examples(
     spacing: int = 2,
     queue_size: int = 10,
     chop_long_sequences: bool = False,
-) -> Iterator[Row]:
+) -> Iterator[PackedRow]:
     """Puts each example in the first of `queue_size` open rows that has room for it.
 
     With a spacing of 0, the targets [5, 1] and [6, 7, 1] give
@@ -28,7 +29,7 @@ def pack_examples(
     if has_inputs and chop_long_sequences:
         raise ValueError("Only examples without inputs can be chopped.")
     names = ("inputs", "targets") if has_inputs else ("targets",)
-    open_rows: list[Row] = []
+    open_rows: list[PackedRow] = []
     for whole in examples:
         step = packed_length if chop_long_sequences else max(len(whole[name]) for name in names)
         for start in range(0, len(whole["targets"]), step or 1):
@@ -45,7 +46,7 @@ def pack_examples(
     yield from open_rows
 
 
-def _append(row: Row, part: Mapping[str, Sequence[int]], spacing: int) -> None:
+def _append(row: PackedRow, part: Mapping[str, Sequence[int]], spacing: int) -> None:
     for name, ids in part.items():
         segments = row.setdefault(f"{name}_segmentation", [])
         gap, segment = ([0] * spacing, segments[-1] + 1) if segments else ([], 1)

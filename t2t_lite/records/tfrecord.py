@@ -1,5 +1,6 @@
 """TFRecord files: each record is its length, a checksum of that, its bytes, and their checksum."""
 
+import functools
 import struct
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -7,7 +8,6 @@ from typing import Any
 import google_crc32c
 import numpy as np
 
-from t2t_lite.records.example import Memo
 from t2t_lite.utils import files
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.files import PathLike
@@ -33,7 +33,7 @@ def frame(records: Sequence[bytes]) -> list[bytes]:
     """The records as they stand in a file."""
     crcs = np.fromiter(map(google_crc32c.value, records), np.uint64, len(records))
     footers = _masked(crcs).astype("<u4").view("V4").tolist()
-    headers = map(Memo(_header).__getitem__, map(len, records))
+    headers = map(functools.cache(_header), map(len, records))
     return list(map(b"".join, zip(headers, records, footers, strict=True)))
 
 
@@ -43,14 +43,14 @@ def unframe(framed: bytes) -> bytes:
 
 def read_records(path: PathLike, offset: int = 0, number: int = 1) -> Iterator[bytes]:
     """Each record from a byte offset on, checksums verified. `number` is the first one's."""
-    headers = Memo(_header)
+    headers = functools.cache(_header)
     with files.open_binary(path) as stream:
         stream.seek(offset)
         while header := stream.read(HEADER_BYTES):
             if len(header) < HEADER_BYTES:
                 raise _damaged(path, number, "is cut short")
             length = int.from_bytes(header[:8], "little")
-            if header != headers[length]:
+            if header != headers(length):
                 raise _damaged(path, number, "has a wrong length checksum")
             record, footer = stream.read(length), stream.read(FOOTER_BYTES)
             if len(footer) < FOOTER_BYTES:

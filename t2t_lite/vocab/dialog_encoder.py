@@ -2,8 +2,8 @@
 
 import functools
 import itertools
-from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import Any
 
 from t2t_lite.vocab import encoder_base
 
@@ -58,20 +58,6 @@ class DialogEncoder(encoder_base.TextEncoder):
             else self.inner.decode_list([i])[0]
             for i in ids
         ]
-
-    def stored_form(self) -> encoder_base.StoredForm:
-        from t2t_lite.vocab import encoder_store
-
-        settings, content = self.inner.stored_form()
-        kind = encoder_store.kind_of(self.inner)
-        return {"max_turns": self.max_turns, "kind": kind, "settings": settings}, content
-
-    @classmethod
-    def from_stored(cls, settings: Mapping[str, Any], path: str | None) -> Self:
-        from t2t_lite.vocab import encoder_store
-
-        inner = encoder_store.KINDS[settings["kind"]].from_stored(settings["settings"], path)
-        return cls(inner, settings["max_turns"])
 
     def _is_marker(self, id_: int) -> bool:
         return id_ >= self._first_marker

@@ -3,11 +3,11 @@
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any, Self
 
-from t2t_lite.records.job import current_job
 from t2t_lite.utils import files
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.features import EOS_ID, PAD_ID
 from t2t_lite.utils.files import PathLike
+from t2t_lite.utils.jobs import current_job
 
 PAD, EOS = "<pad>", "<EOS>"
 RESERVED_TOKENS = [PAD, EOS]

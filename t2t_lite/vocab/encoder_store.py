@@ -54,7 +54,7 @@ def describe(encoders: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, byt
         if kind == PLUG_IN:
             entry |= {"class": type(encoder).__qualname__, "sha256": _fingerprint(encoder)}
             continue
-        entry["settings"], content = encoder.stored_form()
+        entry["settings"], content = _stored_form(encoder)
         if content is not None:
             name = os.path.basename(encoder.filename or "")
             name = (
@@ -90,7 +90,22 @@ def _restore_one(entry: Mapping[str, Any], folder: PathLike) -> Any:
                 f"The vocabulary {path} is missing or has changed since training. "
                 "Copy it back from the data folder."
             )
-    return KINDS[entry["kind"]].from_stored(entry["settings"], path)
+    return _from_stored(entry, path)
+
+
+def _stored_form(encoder: text_encoder.TextEncoder) -> text_encoder.StoredForm:
+    if not isinstance(encoder, DialogEncoder):
+        return encoder.stored_form()
+    settings, content = encoder.inner.stored_form()
+    inner = {"kind": kind_of(encoder.inner), "settings": settings}
+    return {"max_turns": encoder.max_turns, **inner}, content
+
+
+def _from_stored(entry: Mapping[str, Any], path: str | None) -> text_encoder.TextEncoder:
+    kind, settings = KINDS[entry["kind"]], entry["settings"]
+    if kind is DialogEncoder:
+        return DialogEncoder(_from_stored(settings, path), settings["max_turns"])
+    return kind.from_stored(settings, path)
 
 
 def vocab_size_of(encoder: Any) -> int | None:

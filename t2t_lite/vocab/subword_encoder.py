@@ -1,25 +1,44 @@
-"""T2T's subword encoder. Import it from `text_encoder`."""
+r"""T2T's subword encoder. Import it from `text_encoder`.
+
+`_` ends every word, so a real one is written `\u`, a backslash `\\`, and a character that the
+vocabulary lacks by its number: `\8364;`.
+"""
 
 import functools
 import itertools
 import os
+import re
 from array import array
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from t2t_lite.readers.text_lines import read_lines
-from t2t_lite.records import faults, streams
-from t2t_lite.records.example import Memo
+from t2t_lite.utils import errors, streams
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.features import EOS_ID
 from t2t_lite.utils.files import PathLike
-from t2t_lite.vocab import encoder_base, subword_escapes, subword_learning, tokenizer, word_batches
+from t2t_lite.vocab import encoder_base, subword_learning, tokenizer
 from t2t_lite.vocab.encoder_base import RESERVED_TOKENS, native_to_unicode
+from t2t_lite.vocab.subword_learning import ESCAPE_CHARACTERS, WORD_END, escape_reserved
 
 _MAX_CACHED_WORDS = 1 << 19
 _END_MARK = -1
+_ESCAPE = re.compile(r"\\(u|\\|[0-9]+;)")
+_UNDECODABLE = "\u3013"
+
+
+class _Memo(dict[Any, Any]):
+    """A cache whose hits, through `map(memo.__getitem__, keys)`, run no Python code."""
+
+    def __init__(self, compute: Callable[[Any], Any]) -> None:
+        super().__init__()
+        self._compute = compute
+
+    def __missing__(self, key: Any) -> Any:
+        value = self[key] = self._compute(key)
+        return value
 
 
 class SubwordTextEncoder(encoder_base.TextEncoder):
@@ -50,7 +69,7 @@ class SubwordTextEncoder(encoder_base.TextEncoder):
     def encode_batch(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """The ids of all texts, each followed by EOS, and how many belong to each."""
         self._limit_caches()
-        words, indexes = word_batches.split_texts(texts)
+        words, indexes = tokenizer.split_texts(texts)
         packed = list(map(self._packed_ids.__getitem__, words))
         word_ids = np.frombuffer(b"".join(packed), np.intc)
         sizes = np.fromiter(map(len, packed), np.intp, len(packed)) // word_ids.itemsize
@@ -64,8 +83,8 @@ class SubwordTextEncoder(encoder_base.TextEncoder):
 
     def decode(self, ids: Any, strip_extraneous: bool = False) -> str:
         spelled = "".join(self.decode_list(self._stripped(ids, strip_extraneous)))
-        words = filter(None, spelled.split(subword_escapes.WORD_END))
-        return tokenizer.decode(map(subword_escapes.unescape, words))
+        words = filter(None, spelled.split(WORD_END))
+        return tokenizer.decode(map(_unescape, words))
 
     def decode_list(self, ids: Sequence[int]) -> list[str]:
         return [self._subtoken_id_to_subtoken_string(id_) for id_ in ids]
@@ -80,7 +99,7 @@ class SubwordTextEncoder(encoder_base.TextEncoder):
     ) -> Self:
         """Learns about `target_size` subwords from texts."""
         texts = streams.through(generator, checked_texts)
-        with faults.blaming(split="train"):
+        with errors.blaming(split="train"):
             counts = subword_learning.count_corpus(texts)
         return cls.build_to_target_size(
             target_size, counts, 1, 1000, max_subtoken_length, reserved_tokens
@@ -151,11 +170,11 @@ class SubwordTextEncoder(encoder_base.TextEncoder):
     def _set_subwords(self, subwords: list[str]) -> None:
         self._all_subtoken_strings = subwords
         self._subtoken_string_to_id = {text: id_ for id_, text in enumerate(subwords) if text}
-        self._alphabet = set("".join(subwords) + subword_escapes.ESCAPE_CHARACTERS)
+        self._alphabet = set("".join(subwords) + ESCAPE_CHARACTERS)
         # The longest subword with each two-letter start bounds the search for a match.
         self._longest = {text[:2]: len(text) for text in sorted(subwords, key=len)}
-        self._ids = Memo(self._word_ids)
-        self._packed_ids = Memo(self._pack_word)
+        self._ids = _Memo(self._word_ids)
+        self._packed_ids = _Memo(self._pack_word)
 
     def _limit_caches(self) -> None:
         for cache in (self._ids, self._packed_ids):
@@ -173,12 +192,12 @@ class SubwordTextEncoder(encoder_base.TextEncoder):
         return self._all_subtoken_strings[subtoken] if 0 <= subtoken < self.vocab_size else ""
 
     def _pack_word(self, word: bytes) -> bytes:
-        if word == word_batches.END_OF_TEXT:
+        if word == tokenizer.END_OF_TEXT:
             return array("i", [_END_MARK]).tobytes()
         return array("i", self._word_ids(word.decode("utf-8", "surrogatepass"))).tobytes()
 
     def _word_ids(self, word: str) -> list[int]:
-        text = subword_escapes.escape(word, self._alphabet)
+        text = _escape(word, self._alphabet)
         known, longest = self._subtoken_string_to_id, self._longest.get
         ids, start, length = [], 0, len(text)
         while start < length:
@@ -219,10 +238,32 @@ def checked_text(text: Any, name: str = "a text for the vocabulary") -> str:
     if isinstance(text, str):
         return text
     if not isinstance(text, bytes):
-        raise faults.ExampleError(
+        raise errors.ExampleError(
             f"{name} must be a string, not {type(text).__name__} {text!r:.60}"
         )
     return native_to_unicode(text)
 
 
-checked_texts = functools.partial(faults.guarded, convert=checked_text)
+checked_texts = functools.partial(errors.guarded, convert=checked_text)
+
+
+def _escape(word: str, alphabet: set[str]) -> str:
+    if not word.isalnum():
+        word = escape_reserved(word)
+    if not alphabet.issuperset(word):
+        word = "".join(c if c in alphabet else f"\\{ord(c)};" for c in word)
+    return word + WORD_END
+
+
+def _unescape(word: str) -> str:
+    """Takes a word without its WORD_END."""
+    return _ESCAPE.sub(_unescaped, word)
+
+
+def _unescaped(match: re.Match[str]) -> str:
+    if not match[1].endswith(";"):
+        return "_" if match[1] == "u" else "\\"
+    try:
+        return chr(int(match[1][:-1]))
+    except (ValueError, OverflowError):
+        return _UNDECODABLE

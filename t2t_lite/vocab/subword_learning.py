@@ -9,22 +9,31 @@ substrings serves every round of many searches, and a round is a few array steps
 """
 
 import dataclasses
+import itertools
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from t2t_lite.records import streams, workers
-from t2t_lite.records.job import current_job
-from t2t_lite.utils import console
+from t2t_lite.utils import console, jobs, streams
 from t2t_lite.utils.errors import UserError
-from t2t_lite.vocab import substring_trie, word_batches
-from t2t_lite.vocab.subword_escapes import ESCAPE_CHARACTERS, WORD_END, escape_reserved
+from t2t_lite.utils.jobs import current_job
+from t2t_lite.vocab import tokenizer
 
 logger = logging.getLogger(__name__)
 
+WORD_END = "_"
+ESCAPE_CHARACTERS = "\\_u;0123456789"
 MAX_WORD_LENGTH = 20_000
 """In characters, for the text that a vocabulary is learned from."""
+MAX_NODES = 20_000_000
+_BLOCK = 1 << 16
+_SMALL_TABLE = 1 << 16
+
+
+def escape_reserved(word: str) -> str:
+    """Escapes the characters that never stand for themselves."""
+    return word.replace("\\", "\\\\").replace("_", "\\u").replace("\n", "\\10;")
 
 
 def count_corpus(texts: Iterable[str]) -> dict[str, int]:
@@ -32,13 +41,11 @@ def count_corpus(texts: Iterable[str]) -> dict[str, int]:
     job = current_job()
     counts: dict[bytes, int] = {}
     with console.progress("Distinct words") as update:
-        if job.beam_options is not None and (tasks := streams.tasks_of(texts)):
-            from t2t_lite.records import beam
-
-            counts = beam.count_words(tasks, _count_batch)
+        if job.cluster and (tasks := streams.tasks_of(texts)):
+            counts = job.cluster.count_words(tasks, _count_batch)
         else:
-            processes = min(job.processes, workers.MAX_FED_BY_ONE_READER)
-            for part in workers.ordered_map(_count_batch, streams.batches(texts, len), processes):
+            processes = min(job.processes, jobs.MAX_FED_BY_ONE_READER)
+            for part in jobs.ordered_map(_count_batch, streams.batches(texts, len), processes):
                 for word, count in part:
                     counts[word] = counts.get(word, 0) + count
                 update(len(counts))
@@ -46,7 +53,7 @@ def count_corpus(texts: Iterable[str]) -> dict[str, int]:
 
 
 def _count_batch(texts: list[str]) -> list[tuple[bytes, int]]:
-    counts = word_batches.count_words(texts)
+    counts = tokenizer.count_words(texts)
     if max(map(len, texts)) > MAX_WORD_LENGTH:
         for word, _ in counts:
             _check_word_length(word.decode("utf-8", "surrogatepass"))
@@ -62,11 +69,137 @@ def _check_word_length(word: str) -> None:
         )
 
 
+class TooManySubstringsError(Exception):
+    """The trie would have more than MAX_NODES nodes."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Words:
+    """Words laid end to end as symbol numbers. Each ends with `end_symbol`, found nowhere else."""
+
+    symbols: np.ndarray
+    num_symbols: int
+    end_symbol: int
+    starts: np.ndarray
+    ends: np.ndarray
+    weights: np.ndarray
+
+
+class SubstringTrie:
+    """Every symbol, and each substring of up to `max_depth` whose weight reaches `threshold`.
+
+    Nodes are numbered level by level, so a pass over the trie is one array step per level.
+    Node `s` of the first level is symbol `s`.
+    """
+
+    def __init__(self, words: Words, threshold: float, max_depth: float) -> None:
+        self.threshold = threshold
+        self.deepest = words.symbols.astype(np.int32)
+        """For each position, the node of the longest known substring that starts there."""
+        size = words.num_symbols
+        weights = np.repeat(words.weights, words.ends - words.starts)
+        parents, symbols = [np.zeros(size, np.int32)], [np.arange(size, dtype=np.int32)]
+        totals = [np.zeros(size)]
+        np.add.at(totals[0], words.symbols, weights)
+        self.levels = [slice(0, size)]
+        fronts = list(_first_fronts(words, weights, totals[0] >= threshold))
+        del weights
+        while fronts and len(self.levels) < max_depth:
+            above = self.levels[-1]
+            keys, total, fronts = self._grow(words, fronts, above)
+            if not len(keys):
+                break
+            parents.append((above.start + keys // size).astype(np.int32))
+            symbols.append((keys % size).astype(np.int32))
+            totals.append(total)
+            self.levels.append(slice(above.stop, above.stop + len(keys)))
+        self.parents, self.symbols = np.concatenate(parents), np.concatenate(symbols)
+        self.totals = np.concatenate(totals)
+        """Each node's weight, counting every position."""
+
+    def _grow(
+        self, words: Words, fronts: list["_Front"], above: slice
+    ) -> tuple[np.ndarray, np.ndarray, list["_Front"]]:
+        """Extends each substring by one symbol. A child's key is parent * num_symbols + symbol."""
+        depth = len(self.levels)
+        for front in fronts:
+            front.slots *= words.num_symbols
+            front.slots += words.symbols[depth:].take(front.positions)
+        table_size = (above.stop - above.start) * words.num_symbols
+        distinct = None
+        if table_size > _SMALL_TABLE + 2 * sum(len(front.slots) for front in fronts):
+            distinct = _renumber(fronts)
+            table_size = len(distinct)
+        totals = np.zeros(table_size)
+        for front in fronts:
+            np.add.at(totals, front.slots, front.weights)
+        frequent = np.flatnonzero(totals >= self.threshold)
+        if above.stop + len(frequent) > MAX_NODES:
+            raise TooManySubstringsError
+        keys = frequent if distinct is None else distinct[frequent]
+        child_of_slot = np.full(table_size, -1, np.int32)
+        child_of_slot[frequent] = np.arange(len(frequent))
+        can_grow = keys % words.num_symbols != words.end_symbol
+        grown = []
+        while fronts:  # Popped one by one, so that two whole levels are never held.
+            front = fronts.pop()
+            children = child_of_slot.take(front.slots)
+            found = np.flatnonzero(children >= 0)
+            children = children.take(found)
+            self.deepest[front.positions.take(found)] = children + above.stop
+            going_on = can_grow.take(children)
+            kept, slots = found[going_on], children[going_on].astype(np.int64)
+            if len(kept):
+                grown.append(_Front(front.positions.take(kept), slots, front.weights.take(kept)))
+        return keys, totals[frequent], grown
+
+    def spell(self, nodes: np.ndarray) -> Iterator[np.ndarray]:
+        """The symbols of ascending `nodes`: a [count, length] array for each length."""
+        bounds = np.searchsorted(nodes, [0, *(level.stop for level in self.levels)])
+        for length, (start, stop) in enumerate(itertools.pairwise(bounds), 1):
+            if stop > start:
+                current = nodes[start:stop]
+                spelled = np.empty((stop - start, length), np.int32)
+                for place in reversed(range(length)):
+                    spelled[:, place], current = self.symbols[current], self.parents[current]
+                yield spelled
+
+
+@dataclasses.dataclass
+class _Front:
+    """A block of substrings that may grow: where each starts, its node in its level, its weight."""
+
+    positions: np.ndarray
+    slots: np.ndarray
+    weights: np.ndarray
+
+
+def _first_fronts(words: Words, weights: np.ndarray, is_frequent: np.ndarray) -> Iterator[_Front]:
+    is_frequent[words.end_symbol] = False
+    for start in range(0, len(words.symbols), _BLOCK):
+        symbols = words.symbols[start : start + _BLOCK]
+        kept = np.flatnonzero(is_frequent.take(symbols))
+        yield _Front(start + kept, symbols.take(kept).astype(np.int64), weights.take(start + kept))
+
+
+def _renumber(fronts: list[_Front]) -> np.ndarray:
+    """Replaces sparse slots by their rank, and returns the distinct ones."""
+    each = []
+    for front in fronts:
+        distinct, front.slots = np.unique(front.slots, return_inverse=True)
+        each.append(distinct)
+    ordered = np.sort(np.concatenate(each))
+    distinct = ordered[np.diff(ordered, prepend=-1) > 0]
+    for front, own in zip(fronts, each, strict=True):
+        front.slots = np.searchsorted(distinct, own).take(front.slots)
+    return distinct
+
+
 @dataclasses.dataclass(frozen=True)
 class _Selection:
     """The subwords for one minimum count, as trie nodes with their counts."""
 
-    trie: substring_trie.SubstringTrie
+    trie: SubstringTrie
     nodes: np.ndarray
     counts: np.ndarray
 
@@ -92,12 +225,12 @@ class SubwordLearner:
         symbol_of = np.zeros(self._alphabet[-1] + 1, np.min_scalar_type(len(self._alphabet)))
         symbol_of[self._alphabet] = np.arange(len(self._alphabet))
         symbols, end_symbol = (
-            symbol_of[word_batches.code_points(text)],
+            symbol_of[tokenizer.code_points(text)],
             int(symbol_of[ord(WORD_END)]),
         )
         ends = np.flatnonzero(symbols == end_symbol) + 1
         weights = np.fromiter(word_counts.values(), np.float64, len(word_counts))
-        self._words = substring_trie.Words(
+        self._words = Words(
             symbols,
             len(self._alphabet),
             end_symbol,
@@ -106,7 +239,7 @@ class SubwordLearner:
             weights=weights * (self._max_depth > 0),
         )
         self._reserved_matches = _match_lengths(text, self._reserved)
-        self._trie: substring_trie.SubstringTrie | None = None
+        self._trie: SubstringTrie | None = None
 
     def with_min_count(self, min_count: float) -> list[str]:
         return self._subwords(self._select(min_count, floor=min_count))
@@ -144,18 +277,18 @@ class SubwordLearner:
         words = len(self._words.weights)
         return f"the text is too small to give more (it has {words:,} distinct words)."
 
-    def _trie_for(self, min_count: float, floor: float) -> substring_trie.SubstringTrie:
+    def _trie_for(self, min_count: float, floor: float) -> SubstringTrie:
         """A trie good for `min_count`. A new one goes down to `floor`, if that fits."""
         if self._trie and self._trie.threshold <= min_count:
             return self._trie
         for threshold in sorted({max(1, min(floor, min_count)), min_count}):
             try:
-                self._trie = substring_trie.SubstringTrie(self._words, threshold, self._max_depth)
-            except substring_trie.TooManySubstringsError:
+                self._trie = SubstringTrie(self._words, threshold, self._max_depth)
+            except TooManySubstringsError:
                 continue
             return self._trie
         raise UserError(
-            f"The text has more than {substring_trie.MAX_NODES:,} candidate subwords, which is the "
+            f"The text has more than {MAX_NODES:,} candidate subwords, which is the "
             "limit. Its words are very long: lower the problem's max_subtoken_length or its "
             "vocabulary size, or set vocab_type to character."
         )
@@ -174,7 +307,7 @@ class SubwordLearner:
             kept = _keep_frequent(trie, counts, min_count)
         return _Selection(trie, np.flatnonzero(kept), counts[kept])
 
-    def _count_at_cuts(self, trie: substring_trie.SubstringTrie, kept: np.ndarray) -> np.ndarray:
+    def _count_at_cuts(self, trie: SubstringTrie, kept: np.ndarray) -> np.ndarray:
         """Cuts all words greedily, in step, and weighs the deepest node at each cut."""
         longest_kept = np.ones(len(kept), np.int32)
         for length, level in enumerate(trie.levels[1:], 2):
@@ -203,9 +336,7 @@ class SubwordLearner:
         return self._reserved + [string for _, string in ranked]
 
 
-def _keep_frequent(
-    trie: substring_trie.SubstringTrie, counts: np.ndarray, min_count: float
-) -> np.ndarray:
+def _keep_frequent(trie: SubstringTrie, counts: np.ndarray, min_count: float) -> np.ndarray:
     """Marks the nodes to keep. One that is not kept passes its count to its parent, in place."""
     kept = np.ones(len(counts), bool)
     for level in reversed(trie.levels[1:]):
@@ -215,7 +346,7 @@ def _keep_frequent(
 
 
 def _seen_code_points(text: str) -> np.ndarray:
-    points = word_batches.code_points(text)
+    points = tokenizer.code_points(text)
     seen = np.zeros(int(points.max()) + 1, bool)
     seen[points] = True
     return seen

@@ -16,8 +16,8 @@ import stored_data
 import t2t_lite
 from t2t_lite.data_generators import data_folder, text_iterators, text_problems
 from t2t_lite.data_generators.generation import generate
-from t2t_lite.records import shards, shuffle, streams
-from t2t_lite.utils import registry
+from t2t_lite.records import shards
+from t2t_lite.utils import registry, streams
 from t2t_lite.utils.errors import UserError
 
 DATAGEN = [sys.executable, "-m", "t2t_lite.bin.t2t_datagen"]
@@ -56,7 +56,7 @@ def test_one_process_several_a_spilling_sort_and_beam_write_the_same_bytes(
 ):
     one = made(files, tmp_path / "one", num_concurrent_processes=1)
     monkeypatch.setattr(streams, "BATCH_SIZE", 4000)
-    monkeypatch.setattr(shuffle, "MEMORY_BYTES", 20_000)
+    monkeypatch.setattr(shards, "MEMORY_BYTES", 20_000)
     monkeypatch.setattr(text_iterators, "LINES_PER_TASK", 700)
     assert made(files, tmp_path / "several", num_concurrent_processes=3) == one
     local = [
