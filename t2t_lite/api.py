@@ -7,6 +7,7 @@ from typing import Any
 from t2t_lite.compat.usr_dir import import_usr_dir
 from t2t_lite.inference.loading import open_run
 from t2t_lite.inference.predictor import Predictor
+from t2t_lite.runs.folder import local_folder
 from t2t_lite.training import experiment
 from t2t_lite.training.callbacks import Callback, TrainResult
 from t2t_lite.training.settings import EVALUATION_SCHEDULES
@@ -50,7 +51,7 @@ def train(
     `settings` are t2t-trainer's flags, such as `train_steps=1000`. Ctrl-C and SIGTERM save a
     checkpoint and return. With `verbose=False`, messages go only to the "t2t_lite" logger.
     """
-    folder = experiment.local_folder(output_dir)
+    folder = local_folder(output_dir)
     if settings.get("schedule") in EVALUATION_SCHEDULES:
         raise UserError(f"The schedule {settings['schedule']} does not train. Call evaluate().")
     request = experiment.Request(problem, model, hparams_set, data_dir, hparams)
@@ -87,7 +88,7 @@ def evaluate(
     a path; by default the newest. With `schedule="continuous_eval"` it evaluates each new
     checkpoint until training ends, and returns the last row.
     """
-    folder = experiment.local_folder(output_dir)
+    folder = local_folder(output_dir)
     request = experiment.Request(problem, model, hparams_set, data_dir, hparams)
     with _console(verbose):
         import_usr_dir(usr_dir)

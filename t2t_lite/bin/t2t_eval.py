@@ -5,31 +5,25 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from t2t_lite.bin.cli import Command, Flag, Flags
-from t2t_lite.training.settings import EVALUATION_SCHEDULES, FIELDS
+from t2t_lite.training.settings import EVALUATION_SCHEDULES, FIELDS, kind_of
 
 NAME_FLAGS = (
-    Flag("output_dir", None, "The run's folder.", is_path=True, aliases=("model_dir",)),
+    Flag(
+        "output_dir", None, "The run's folder: a local one.", is_path=True, aliases=("model_dir",)
+    ),
     Flag("problem", None, "The problem's name. A run remembers it.", aliases=("problems",)),
     Flag("model", None, "The model's name. A run remembers it."),
     Flag("hparams_set", None, "The name of the hparams set. A run remembers it."),
     Flag("hparams", "", "Changes to the set, as name=value,name=value; also --hp_NAME=VALUE."),
-    Flag(
-        "data_dir", None, "The folder of the problem's data. A run remembers it.", takes_urls=True
-    ),
+    Flag("data_dir", None, "The folder of the data. A run remembers it.", takes_urls=True),
 )
 
 
 def setting_flag(name: str) -> Flag:
     rules = FIELDS[name].metadata
-    return Flag(
-        name,
-        FIELDS[name].default,
-        rules["help"],
-        kind=rules["kind"],
-        choices=rules.get("choices", ()),
-        minimum=rules.get("minimum"),
-        is_path=name in ("eval_per_example_dir", "warm_start_from"),
-    )
+    limit = f" At most {rules['most']}." if rules["most"] < 10**6 else ""
+    kind, choices = kind_of(name), rules.get("choices", ())
+    return Flag(name, FIELDS[name].default, rules["help"] + limit, kind, choices)
 
 
 def given_arguments(flags: Flags) -> dict[str, Any]:
@@ -49,9 +43,7 @@ COMMAND = Command(
     "Evaluates a run, or an output folder of Tensor2Tensor, and prints the results as JSON.",
     (
         *NAME_FLAGS,
-        Flag(
-            "checkpoint_path", None, "best, a step or a path; by default the newest.", is_path=True
-        ),
+        Flag("checkpoint_path", None, "best, a step or a path; else the newest.", is_path=True),
         Flag("split", None, "The data to evaluate on.", choices=("eval", "test", "train_sample")),
         Flag(
             "schedule",

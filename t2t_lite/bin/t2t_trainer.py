@@ -4,7 +4,6 @@ import logging
 import re
 import signal
 from collections.abc import Sequence
-from typing import Any
 
 from t2t_lite.bin.cli import Command, Flag, Flags
 from t2t_lite.bin.t2t_datagen import DATA_FLAGS, generate_from_flags
@@ -13,17 +12,15 @@ from t2t_lite.training.settings import EVALUATION_SCHEDULES, FIELDS, Settings
 from t2t_lite.utils import registry
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.files import read_json
-from t2t_lite.utils.hparams_lib import create_hparams
+from t2t_lite.utils.hparams_lib import create_hparams, spelled
 
 logger = logging.getLogger(__name__)
 
 _AUTOTUNE_FLAGS = (
     Flag("autotune_objective", "loss", "The metric that the search improves."),
-    Flag(
-        "autotune_maximize", None, "Whether higher is better. By default the metric decides.", bool
-    ),
+    Flag("autotune_maximize", None, "Whether higher is better; else the metric decides.", bool),
     Flag("autotune_max_trials", 10, "How many trials to run, counting earlier starts.", minimum=1),
-    Flag("autotune_parallel_trials", 1, "How many of them run at once.", minimum=1),
+    Flag("autotune_parallel_trials", 1, "How many of them run at once, up to 256.", minimum=1),
 )
 
 COMMAND = Command(
@@ -36,9 +33,7 @@ COMMAND = Command(
         Flag("hparams_range", None, "Search this registered range, with a run for each trial."),
         *_AUTOTUNE_FLAGS,
         Flag("generate_data", False, "Make the problem's data first, unless it is there."),
-        Flag(
-            "tmp_dir", None, "Where downloads go, and where files are looked for.", takes_urls=True
-        ),
+        Flag("tmp_dir", None, "Where downloads go and files are looked for.", takes_urls=True),
         *DATA_FLAGS,
     ),
     example="t2t-trainer --generate_data --problem=algorithmic_reverse_decimal40 \\\n"
@@ -47,16 +42,12 @@ COMMAND = Command(
 )
 
 
-def _spelled(value: Any) -> str:
-    return f"[{','.join(map(str, value))}]" if isinstance(value, list) else str(value)
-
-
 def _with_config(flags: Flags) -> Flags:
     config = read_json(flags.config)
     if not isinstance(config, dict) or "config" in config:
         raise UserError(f'{flags.config} must hold one object of flags, as {{"train_steps": 100}}.')
     if isinstance(hparams := config.get("hparams"), dict):
-        config["hparams"] = ",".join(f"{name}={_spelled(v)}" for name, v in hparams.items())
+        config["hparams"] = spelled(hparams)
     for name, value in config.items():
         if isinstance(value, dict | list):
             raise UserError(f"{flags.config}: {name} takes one value, not {value!r}.")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -75,3 +76,24 @@ class RunDescription:
                     "ids would mean other words. Copy the original back from the data folder."
                 )
         return description
+
+
+def changes(old: Any, new: Any, name: str = "") -> dict[str, str]:
+    """Each leaf that differs between two JSON values, by its dotted name, in words."""
+    old, new = json.loads(json.dumps([old, new]))  # As stored: a tuple equals its list.
+    if isinstance(old, dict) or isinstance(new, dict):
+        old, new = (each if isinstance(each, dict) else {} for each in (old, new))
+        keys = sorted(old.keys() | new.keys())
+        found = (changes(old.get(k), new.get(k), f"{name}.{k}".lstrip(".")) for k in keys)
+        return {key: text for each in found for key, text in each.items()}
+    return {} if old == new else {name: f"{name}: {old!r} in the run, {new!r} now"}
+
+
+def hparams_changes(old: HParams, new: HParams) -> dict[str, str]:
+    return changes(json.loads(old.to_json()), json.loads(new.to_json()))
+
+
+def vocabulary_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    """How two results of `encoder_store.describe` differ, apart from their files' names."""
+    found = changes(old, new, "vocabulary")
+    return [text[:300] for key, text in found.items() if not key.endswith(".file")]

@@ -20,13 +20,13 @@ def finite_or_none(row: Mapping[str, Any]) -> Report:
 
 
 class History:
-    def __init__(self, folder: PathLike) -> None:
-        self.path = Path(folder) / "history.jsonl"
+    def __init__(self, folder: PathLike, name: str = "history.jsonl") -> None:
+        self.path = Path(folder) / name
 
     def append(self, row: Mapping[str, Any]) -> None:
         """One write, so that a trainer and an evaluator can share the file."""
         line = json.dumps(finite_or_none(row)).encode() + b"\n"
-        with open(self.path, "a+b", buffering=0) as stream:
+        with open(self.path, "a+b") as stream:
             if stream.tell():
                 stream.seek(-1, 2)
                 line = line if stream.read(1) == b"\n" else b"\n" + line

@@ -62,14 +62,15 @@ def write_arrays(prefix: files.PathLike, arrays: Mapping[str, Any]) -> None:
                 shape_and_slices=[""] * len(arrays),
                 tensors=[tf.convert_to_tensor(array) for array in arrays.values()],
             )
-        except tf.errors.OpError as error:
+            for suffix in (_DATA_SUFFIX, ".index"):
+                with open(draft + suffix, "rb+") as stream:
+                    os.fsync(stream.fileno())
+        except (tf.errors.OpError, OSError) as error:
+            cause = str(error).rpartition("; ")[2].partition(" [Op:")[0]
             raise UserError(
-                f"Cannot write {prefix}: {error.message.rpartition('}} ')[2]}. "
+                f"Cannot write {prefix}: {cause}. "
                 "Free some disk space; earlier checkpoints are untouched."
             ) from error
-        for suffix in (_DATA_SUFFIX, ".index"):
-            with open(draft + suffix, "rb+") as stream:
-                os.fsync(stream.fileno())
         Path(f"{prefix}.index").unlink(missing_ok=True)
         for suffix in (_DATA_SUFFIX, ".index"):
             os.replace(draft + suffix, f"{prefix}{suffix}")
@@ -119,22 +120,25 @@ def find_checkpoints(folder: files.PathLike, choice: files.PathLike | None = Non
     folder = Path(folder)
     if choice is not None and str(choice) not in ("", "latest"):
         return [_best(folder) if str(choice) == "best" else _named(folder, str(choice))]
+    named = _named_newest(folder)
     present = list_checkpoints(folder)[::-1]
+    if named != _named_newest(folder):  # A trainer has saved, and may have deleted, meanwhile.
+        return find_checkpoints(folder)
     if not present:
         raise UserError(
             f"There is no checkpoint in {folder}. Train there first, or check the path."
         )
-    # As in T2T, the `checkpoint` file says which is the newest: people edit it to choose one.
+    if named and named not in present:
+        logger.warning(f"{named} is listed as the newest but is missing. Using {present[0].name}.")
+    return present[present.index(named) :] if named in present else present
+
+
+def _named_newest(folder: Path) -> Path | None:
+    """As in T2T, the `checkpoint` file says which is the newest: people edit it to choose one."""
     index = folder / INDEX_FILE
     text = index.read_text("utf-8", "replace") if index.is_file() else ""
     match = re.search(r'^\s*model_checkpoint_path:\s*"(?:.*[/\\])?(.+)"', text, re.MULTILINE)
-    if not match:
-        return present
-    newest = folder / match[1]
-    if newest not in present:
-        logger.warning(f"{index} names {match[1]}, which is missing. Using {present[0].name}.")
-        return present
-    return present[present.index(newest) :]
+    return folder / match[1] if match else None
 
 
 def read_checkpoint(
@@ -143,13 +147,18 @@ def read_checkpoint(
     wanted: Callable[[str], bool] | None = None,
 ) -> Checkpoint:
     """`choice` is "best", a path, a step, or None for the newest that can be read."""
-    *fallible, last = find_checkpoints(folder, choice)
-    for prefix in fallible:
+    older: list[Path] = []
+    while True:
+        prefix, *older = older or find_checkpoints(folder, choice)
         try:
             return Checkpoint(prefix, step_of(prefix), read_arrays(prefix, wanted))
         except DamagedCheckpointError as error:
-            logger.warning(f"{error} Trying the one before it.")
-    return Checkpoint(last, step_of(last), read_arrays(last, wanted))
+            if not os.path.lexists(f"{prefix}.index"):
+                older = []  # A trainer has deleted it for a newer one, so look again.
+            elif older:
+                logger.warning(f"{error} Trying the one before it.")
+            else:
+                raise
 
 
 def as_prefix(path: files.PathLike) -> Path:

@@ -31,7 +31,7 @@ logger = logging.getLogger(__name__)
 def hold_folder(folder: Path) -> contextlib.AbstractContextManager[Any]:
     """The chief locks the run folder; other workers only read it."""
     place = cluster_place()
-    return contextlib.nullcontext() if place and place[0] else run_folder.locked(folder)
+    return contextlib.nullcontext() if place and place[0] else run_folder.Lock(folder)
 
 
 def run_experiment(experiment: Experiment, callbacks: Sequence[Callback]) -> TrainResult:

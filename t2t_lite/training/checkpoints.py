@@ -68,7 +68,7 @@ class Checkpointer:
                 weight.assign(weight.numpy())
         if self._writes:
             weights.write_arrays(prefix, self._arrays(progress))
-            run_folder.write_index(self.folder, run_folder.saved_steps(self.folder, progress.step))
+            run_folder.prune(self.folder, progress.step, keep_recent=0)
         self.saved_step = progress.step
         return str(prefix)
 

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from t2t_lite.utils import process
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.tf_import import tf
 
@@ -148,9 +149,10 @@ def _local_devices(wanted: int, in_cluster: bool) -> tuple[str, int]:
     if gpus:
         if wanted > len(gpus):
             raise UserError(f"--worker_gpu={wanted}, but this machine has {len(gpus)}. Lower it.")
-        # Once TensorFlow has started, the first GPUs are used and the others stay visible.
-        with contextlib.suppress(RuntimeError):
-            tf.config.set_visible_devices(gpus[:wanted], "GPU")
+        # Hiding the others lasts, so a host program keeps them, as it does once TensorFlow runs.
+        if in_cluster or process.is_tuned():
+            with contextlib.suppress(RuntimeError):
+                tf.config.set_visible_devices(gpus[:wanted], "GPU")
         if wanted:
             return "GPU", wanted
     if wanted <= 1:

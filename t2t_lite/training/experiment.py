@@ -1,15 +1,13 @@
 """Works out what to train from what was asked for and what the run folder remembers."""
 
 import dataclasses
-import json
 import logging
-import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from t2t_lite.runs import foreign, weights
-from t2t_lite.runs.description import RunDescription
+from t2t_lite.runs.description import RunDescription, changes, hparams_changes, vocabulary_changes
 from t2t_lite.training import fine_tuning
 from t2t_lite.training.settings import Settings
 from t2t_lite.utils import files, hparams_lib, registry
@@ -38,11 +36,6 @@ _MAY_CHANGE_PREFIXES = (
     *("batch_", "use_fixed_batch_size", "min_length", "max_length", "length_bucket_step"),
     *("weight_decay", "weight_noise", "grad_noise_scale", "clip_grad_norm", "label_smoothing"),
     *("loss_chunk_size", "recompute_activations", "activation_dtype", "pack_dataset"),
-)
-_NOT_NEGATIVE = (
-    *("min_length", "max_length", "clip_grad_norm", "weight_decay", "weight_noise"),
-    *("grad_noise_scale", "optimizer_multistep_accumulate_steps", "loss_chunk_size"),
-    *("curriculum_start_length", "curriculum_steps", "optimizer_adam_epsilon"),
 )
 
 
@@ -77,34 +70,10 @@ class Experiment:
         files.write_json(self.folder / _FILE, {"format_version": _FORMAT_VERSION, **stored})
         flags = {name: getattr(description, name) for name in _NAMES}
         flags |= {"output_dir": self.folder.absolute(), "t2t_usr_dir": description.usr_dir}
-        flags["hparams"] = ",".join(f"{name}={_spelled(v)}" for name, v in self.overrides.items())
+        flags["hparams"] = hparams_lib.spelled(self.overrides)
         flags |= vars(self.settings)
         with files.atomic_write(self.folder / "flags.txt") as stream:
             stream.writelines(f"--{name}={v}\n" for name, v in flags.items() if v is not None)
-
-
-def _spelled(value: Any) -> str:
-    return f"[{','.join(map(str, value))}]" if isinstance(value, list | tuple) else str(value)
-
-
-def local_folder(output_dir: files.PathLike | None) -> Path:
-    if not output_dir:
-        raise UserError("--output_dir is required: the folder that holds the run.")
-    if files.is_remote(output_dir):
-        raise UserError(f"--output_dir must be a local or mounted folder, not {output_dir}.")
-    folder = Path(output_dir).expanduser()
-    if folder.exists() and not folder.is_dir():
-        raise UserError(f"--output_dir must be a folder, and {folder} is a file.")
-    return folder
-
-
-def refuse_t2t_folder(folder: Path) -> None:
-    if foreign.is_t2t_folder(folder):
-        raise UserError(
-            f"{folder} holds checkpoints that t2t_lite did not write, such as Tensor2Tensor's, "
-            f"and is left as it is. To train on from them, use a new --output_dir with "
-            f"--warm_start_from={folder}."
-        )
 
 
 def folder_state(folder: Path) -> Any:
@@ -134,7 +103,12 @@ def find_problem(name: str, earlier: RunDescription | None) -> Any:
 
 def plan_experiment(folder: Path, request: Request, given: Mapping[str, Any]) -> Experiment:
     """Reads the run folder and the data's description, and writes nothing."""
-    refuse_t2t_folder(folder)
+    if foreign.is_t2t_folder(folder):
+        raise UserError(
+            f"{folder} holds checkpoints that t2t_lite did not write, such as Tensor2Tensor's, "
+            f"and is left as it is. To train on from them, use a new --output_dir with "
+            f"--warm_start_from={folder}."
+        )
     resumes = bool(weights.list_checkpoints(folder))
     # An attempt that saved nothing is forgotten by a command that stands on its own.
     needed = ("problem", "data_dir") if given.get("pretrained") else _NAMES
@@ -144,6 +118,8 @@ def plan_experiment(folder: Path, request: Request, given: Mapping[str, Any]) ->
         earlier = RunDescription.read(folder)
     stored = remembered(folder) if earlier else {"settings": {}, "hparams_overrides": {}}
     settings = Settings.resolve(given, stored["settings"])
+    if idle := settings.idle(given):
+        logger.warning(idle)
     if resumes and settings.pretrained != stored["settings"].get("pretrained"):
         raise UserError(
             f"{folder} did not start from {settings.pretrained}. Use a new --output_dir."
@@ -161,7 +137,7 @@ def plan_experiment(folder: Path, request: Request, given: Mapping[str, Any]) ->
     data_dir = files.absolute(str(names["data_dir"]))
     problem = find_problem(str(names["problem"]), earlier)
     hparams, overrides = _hparams(request, earlier, stored["hparams_overrides"], architecture)
-    check_hparams(hparams)
+    hparams_lib.check_for_training(hparams)
     if uncalled := [name for name in _UNCALLED_MEMBERS if hasattr(problem, name)]:
         logger.warning(
             f"The problem's {', '.join(uncalled)}: t2t_lite never calls these TF1 hooks."
@@ -233,57 +209,15 @@ def _hparams(
     return hparams, {**earlier_overrides, **changed}
 
 
-def check_hparams(hparams: HParams) -> None:
-    """Refuses values that the trainer cannot honour."""
-    values = hparams.values()
-    if not isinstance(values["batch_size"], int) or values["batch_size"] < 1:
-        raise UserError(f"The hparam batch_size is {values['batch_size']}. It must be 1 or more.")
-    for name in _NOT_NEGATIVE:
-        if not 0 <= (values[name] or 0) < math.inf:
-            raise UserError(f"The hparam {name} is {values[name]}. It must be 0 or more.")
-    for name, value in values.items():
-        is_decay = name.startswith("optimizer_") and name.endswith(("beta1", "beta2", "momentum"))
-        if is_decay and not 0 <= value < 1:
-            raise UserError(f"The hparam {name} is {value}. It must be at least 0 and under 1.")
-    if values["gpu_automatic_mixed_precision"]:
-        raise UserError(
-            "gpu_automatic_mixed_precision is not supported. Use activation_dtype=float16."
-        )
-
-
-def _flat(value: Any, name: str) -> dict[str, Any]:
-    if not isinstance(value, dict):
-        return {name: value}
-    return {
-        k: v for key in value for k, v in _flat(value[key], f"{name}.{key}".lstrip(".")).items()
-    }
-
-
-def _changes(old: Any, new: Any, name: str = "") -> dict[str, str]:
-    """Each leaf that differs between two JSON values, in words."""
-    before, after = (_flat(json.loads(json.dumps(value)), name) for value in (old, new))
-    return {
-        key: f"{key}: {before.get(key)!r} in the run, {after.get(key)!r} now"
-        for key in sorted(before.keys() | after.keys())
-        if before.get(key) != after.get(key)
-    }
-
-
-def vocabulary_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
-    """How two results of `encoder_store.describe` differ, apart from their files' names."""
-    changes = _changes(old, new, "vocabulary")
-    return [text[:300] for key, text in changes.items() if not key.endswith(".file")]
-
-
 def _compare(folder: Path, old: RunDescription, new: RunDescription) -> None:
-    hparams = _changes(*(json.loads(each.hparams.to_json()) for each in (old, new)))
+    hparams = hparams_changes(old.hparams, new.hparams)
     allowed = [n for n in hparams if n.startswith(_MAY_CHANGE_PREFIXES) or n.endswith("dropout")]
     faults = [text for name, text in hparams.items() if name not in allowed]
     for name in ("problem", "model", "seed"):
-        faults += _changes(getattr(old, name), getattr(new, name), name).values()
-    faults += _changes(old.data_identity, new.data_identity, "data").values()
+        faults += changes(getattr(old, name), getattr(new, name), name).values()
+    faults += changes(old.data_identity, new.data_identity, "data").values()
     faults += vocabulary_changes(old.encoders, new.encoders)
-    faults += _changes(old.spec.to_json(), new.spec.to_json()).values()
+    faults += changes(old.spec.to_json(), new.spec.to_json()).values()
     if faults:
         more = [f"and {len(faults) - 12} more"] * (len(faults) > 12)
         raise UserError(

@@ -18,7 +18,7 @@ from t2t_lite.training.checkpoints import rank_checkpoints
 from t2t_lite.training.devices import Devices, limit_threads, open_devices
 from t2t_lite.training.progress import Patience
 from t2t_lite.training.settings import Settings
-from t2t_lite.utils import files
+from t2t_lite.utils import files, hparams_lib
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.files import PathLike
 from t2t_lite.vocab import encoder_store
@@ -67,7 +67,7 @@ def _evaluator(
     run: LoadedRun, request: experiment.Request, split: str, settings: Settings, devices: Devices
 ) -> Evaluator:
     description = run.description
-    experiment.check_hparams(description.hparams)
+    hparams_lib.check_for_training(description.hparams)
     problem = experiment.find_problem(description.problem, description)
     if not (data_dir := request.data_dir or description.data_dir):
         raise UserError("The run does not say where its data is. Give --data_dir.")

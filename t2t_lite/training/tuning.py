@@ -5,8 +5,8 @@ the trials that were under way, from their checkpoints, and then goes on to new 
 """
 
 import concurrent.futures
-import contextlib
 import dataclasses
+import itertools
 import logging
 import math
 import multiprocessing
@@ -17,15 +17,14 @@ from typing import Any
 import t2t_lite
 from t2t_lite.evaluation.metrics import TEXT_METRICS, check_metric_name
 from t2t_lite.layers.common_hparams import Range, RangedHParams
-from t2t_lite.runs.folder import locked
-from t2t_lite.training import experiment
+from t2t_lite.runs.folder import Lock, local_folder
 from t2t_lite.training.callbacks import DivergedError, TrainResult
 from t2t_lite.training.progress import Criterion
 from t2t_lite.training.settings import Settings
 from t2t_lite.utils import registry
 from t2t_lite.utils.errors import UserError, require_extra
 from t2t_lite.utils.files import PathLike, check_format_version, read_json, write_json
-from t2t_lite.utils.hparams_lib import create_hparams
+from t2t_lite.utils.hparams_lib import create_hparams, spelled
 
 logger = logging.getLogger(__name__)
 
@@ -43,14 +42,16 @@ class Search:
 
 def search(output_dir: PathLike, plan: Search, training: Mapping[str, Any]) -> TrainResult | None:
     """Runs the trials; `training` holds the arguments of `train`. Returns one that was stopped."""
+    if plan.parallel_trials > 256:
+        raise UserError("The limit of --autotune_parallel_trials is 256. Lower it.")
     optuna = require_extra("optuna", "search")
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     criterion = Criterion.of(plan.objective, None if plan.maximize is None else not plan.maximize)
     check_metric_name(criterion.metric)
     ranges = _ranges(plan.hparams_range, training)
     training = _with_evaluation(training, criterion)
-    folder = experiment.local_folder(output_dir)
-    with locked(folder):
+    folder = local_folder(output_dir)
+    with Lock(folder):
         summary = _summary(folder, plan, criterion, ranges, training)
         study = _open_study(optuna, folder, criterion)
         trials = _trials(optuna, study, ranges, plan.max_trials, training.get("random_seed") or 0)
@@ -65,10 +66,9 @@ def search(output_dir: PathLike, plan: Search, training: Mapping[str, Any]) -> T
             write_json(folder / "search.json", summary | results)
     if not (best := results["best"]):
         raise UserError("Every trial failed. Narrow the range: search.json lists what was tried.")
-    values = ",".join(f"{name}={value}" for name, value in best["hparams"].items())
     logger.info(
         f"Best trial: {folder / best['folder']}, with {criterion.metric} {best['value']:.6g} "
-        f"at --hparams={values}"
+        f"at --hparams={spelled(best['hparams'])}"
     )
     return None
 
@@ -195,7 +195,7 @@ def _run_all(
     parallel: int,
 ) -> Iterator[tuple[int, TrainResult | str]]:
     def arguments(number: int, values: dict[str, Any]) -> tuple[Any, ...]:
-        logger.info(f"Trial {number + 1}: {', '.join(f'{n}={v}' for n, v in values.items())}")
+        logger.info(f"Trial {number + 1}: {spelled(values)}")
         return folder / _trial_folder(number), values, training, registry.loaded_usr_dirs
 
     if parallel == 1:
@@ -203,18 +203,22 @@ def _run_all(
             yield number, _run_trial(*arguments(number, values))
         return
     spawn = multiprocessing.get_context("spawn")
-    pool = concurrent.futures.ProcessPoolExecutor(parallel, spawn, max_tasks_per_child=1)
-    with pool:
-        running: dict[concurrent.futures.Future[Any], int] = {}
-        while True:
-            with contextlib.suppress(StopIteration):
-                while len(running) < parallel:
-                    number, values = next(trials)
+    others = set(multiprocessing.active_children())
+    running: dict[concurrent.futures.Future[Any], int] = {}
+    with concurrent.futures.ProcessPoolExecutor(parallel, spawn, max_tasks_per_child=1) as pool:
+        try:
+            while True:
+                for number, values in itertools.islice(trials, parallel - len(running)):
                     running[pool.submit(_run_trial, *arguments(number, values))] = number
-            if not running:
-                return
-            done = next(concurrent.futures.as_completed(running))
-            yield running.pop(done), done.result()
+                if not running:
+                    return
+                done = next(concurrent.futures.as_completed(running))
+                yield running.pop(done), done.result()
+        except concurrent.futures.BrokenExecutor as error:
+            raise UserError("A trial's process was killed. The same command resumes.") from error
+        finally:  # A search that is stopped has its trials save and stop too.
+            for child in set(multiprocessing.active_children()) - others if running else ():
+                child.terminate()
 
 
 def _record(

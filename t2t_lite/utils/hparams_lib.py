@@ -1,10 +1,27 @@
 """From a set's name and a user's overrides to the hparams of a run."""
 
+import fnmatch
+import math
 from collections.abc import Mapping
 from typing import Any
 
 from t2t_lite.utils import registry
+from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.hparam import HParams
+
+LIMITS = {
+    1_000: "num_*layers layer_sizes kernel_[hw]* *_kernel *_num_branches *_ratios video_num_*",
+    32_768: "hidden_size num_heads *_channels *_layer_size discriminator_size filter_sizes",
+    65_536: "num_rec_steps act_max_steps *_accumulate_steps *_num_shards vocab_divisor",
+    262_144: "filter_size max_relative_position",
+    4_194_304: "batch_size max_positions max_position_offset loss_chunk_size split_to_length",
+}
+"""The most that a size may be: far above real use, so that only a slip is refused."""
+_NOT_NEGATIVE = (
+    *("min_length", "max_length", "clip_grad_norm", "weight_decay", "weight_noise"),
+    *("grad_noise_scale", "optimizer_multistep_accumulate_steps", "loss_chunk_size"),
+    *("curriculum_start_length", "curriculum_steps", "optimizer_adam_epsilon"),
+)
 
 
 def create_hparams(
@@ -14,8 +31,51 @@ def create_hparams(
     chosen = registry.hparams(hparams_set) if isinstance(hparams_set, str) else hparams_set
     hparams = with_defaults(chosen.values())
     if isinstance(overrides, str):
-        return hparams.parse(overrides)
-    return hparams.override_from_dict(overrides or {})
+        hparams.parse(overrides)
+    else:
+        hparams.override_from_dict(overrides or {})
+    _check_sizes(hparams.values())
+    return hparams
+
+
+def _check_sizes(values: Mapping[str, Any]) -> None:
+    limits = dict.fromkeys(values, 2**63 - 1)  # TensorFlow's whole numbers end there.
+    for limit, patterns in LIMITS.items():
+        limits |= {name: limit for p in patterns.split() for name in fnmatch.filter(values, p)}
+    if values.get("pos") == "emb" and not values["max_positions"]:
+        limits["max_length"] = limits["max_positions"]
+    for name, value in values.items():
+        sizes = value if isinstance(value, list | tuple) else [value]
+        if any(isinstance(size, int) and size > limits[name] for size in sizes):
+            raise UserError(
+                f"The hparam {name} is {value}, and its limit is {limits[name]:,}. Lower it."
+            )
+
+
+def check_for_training(hparams: HParams) -> None:
+    """Refuses values that the trainer cannot honour."""
+    values = hparams.values()
+    if not isinstance(values["batch_size"], int) or values["batch_size"] < 1:
+        raise UserError(f"The hparam batch_size is {values['batch_size']}. It must be 1 or more.")
+    for name in _NOT_NEGATIVE:
+        if not 0 <= (values[name] or 0) < math.inf:
+            raise UserError(f"The hparam {name} is {values[name]}. It must be 0 or more.")
+    for name, value in values.items():
+        is_decay = name.startswith("optimizer_") and name.endswith(("beta1", "beta2", "momentum"))
+        if is_decay and not 0 <= value < 1:
+            raise UserError(f"The hparam {name} is {value}. It must be at least 0 and under 1.")
+    if values["gpu_automatic_mixed_precision"]:
+        raise UserError(
+            "gpu_automatic_mixed_precision is not supported. Use activation_dtype=float16."
+        )
+
+
+def spelled(overrides: Mapping[str, Any]) -> str:
+    """The overrides as --hparams takes them."""
+    return ",".join(
+        f"{name}=[{','.join(map(str, v))}]" if isinstance(v, list | tuple) else f"{name}={v}"
+        for name, v in overrides.items()
+    )
 
 
 def with_defaults(values: Mapping[str, Any]) -> HParams:

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from t2t_lite.runs import weights
+from t2t_lite.runs.folder import prune
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.tf_import import tf
 
@@ -54,3 +55,21 @@ def test_a_damaged_newest_checkpoint_gives_way_with_a_warning(tmp_path, caplog, 
     assert "model.ckpt-2" in caplog.text
     with pytest.raises(UserError):
         weights.read_checkpoint(tmp_path, 2)
+
+
+@pytest.mark.parametrize("moment", ["list_checkpoints", "read_arrays"])
+def test_the_newest_is_read_while_a_trainer_deletes_the_others(
+    tmp_path, monkeypatch, caplog, moment
+):
+    write_steps(tmp_path, [1])
+    real = getattr(weights, moment)
+
+    def trainer_saves_first(*arguments):
+        monkeypatch.undo()
+        write_steps(tmp_path, [2])
+        prune(tmp_path, newest=2, keep_recent=1)
+        return real(*arguments)
+
+    monkeypatch.setattr(weights, moment, trainer_saves_first)
+    assert weights.read_checkpoint(tmp_path).arrays["model/w"][0] == 2
+    assert not caplog.text
