@@ -1,5 +1,6 @@
 """The `tensor2tensor.*` import names, and the TF1 spellings and flags that old projects use."""
 
+import os
 import sys
 
 __all__ = ["install"]
@@ -12,4 +13,6 @@ def install() -> None:
     """
     from t2t_lite.compat import plug_in_imports
 
-    plug_in_imports.adopt_script(sys._getframe(1).f_globals)
+    script = sys._getframe(1).f_globals  # A notebook has no file; its folder is the current one.
+    path = os.path.abspath(script.get("__file__", "notebook"))
+    plug_in_imports.adopt_script(script.get("__name__", ""), path)

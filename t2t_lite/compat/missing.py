@@ -2,16 +2,14 @@
 
 import logging
 import sys
-from contextvars import ContextVar
+import traceback
 from typing import Any, NoReturn
 
-from t2t_lite.utils.errors import UserError
+from t2t_lite.utils.errors import UserError, plug_in_packages
 
 logger = logging.getLogger(__name__)
 
 PORTING = "docs/moving_from_t2t.md says what exists and how to port the rest."
-
-is_loading_plug_in: ContextVar[bool] = ContextVar("is_loading_plug_in", default=False)
 
 
 def is_special(name: str) -> bool:
@@ -36,7 +34,10 @@ class Missing:
     def __init__(self, name: str) -> None:
         self.__name = name
 
-    def __getattr__(self, attribute: str) -> "Missing":
+    def __getattr__(self, attribute: str) -> Any:
+        if attribute == "__all__":
+            logger.warning(f"t2t_lite lacks {self.__name}, so `import *` brought no names from it.")
+            return []
         if is_special(attribute):
             raise AttributeError(attribute)
         return Missing(f"{self.__name}.{attribute}")
@@ -45,10 +46,12 @@ class Missing:
         return (type("Unported", (Unported,), {"missing_base": self.__name}),)
 
     def __call__(self, *args: Any, **kwargs: Any) -> "Missing":
-        if not is_loading_plug_in.get():
-            self._refuse()
-        # Only what depends on the result fails, and not the whole plug-in.
         caller = sys._getframe(1)
+        frames = (frame for frame, _ in traceback.walk_stack(caller))
+        loading = (f.f_globals.get("__name__") for f in frames if f.f_code.co_name == "<module>")
+        if plug_in_packages.isdisjoint(str(name).partition(".")[0] for name in loading):
+            self._refuse()
+        # While a plug-in loads, only what depends on the result fails, and not all of it.
         if not self.__name.endswith(")"):
             place = f"{caller.f_code.co_filename}, line {caller.f_lineno}"
             logger.warning(f"{place}: t2t_lite lacks {self.__name}, so that call did nothing.")

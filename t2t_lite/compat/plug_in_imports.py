@@ -1,15 +1,22 @@
-"""Changes what `import` gives inside plug-ins and scripts, and nowhere else."""
+"""Changes what `import` gives inside plug-ins and scripts, and nowhere else.
+
+A plug-in's modules get builtins of their own, which their functions keep. A script is already
+running with Python's, so `install()` alone replaces `builtins.__import__`.
+"""
 
 import builtins
 import functools
+import importlib.abc
 import importlib.util
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import sys
+import traceback
+from importlib.machinery import ModuleSpec
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
-from t2t_lite.compat import import_names, missing, removed_names, tf1_names
+from t2t_lite.compat import missing, t2t_names, tf1_names
 from t2t_lite.utils import errors
 
 # T2T installed these. Only TF1 models need them, so their absence must not stop a plug-in.
@@ -17,60 +24,108 @@ _CAME_WITH_T2T = {
     *("mesh_tensorflow", "tensorflow_addons", "tensorflow_datasets", "tensorflow_estimator"),
     *("tensorflow_gan", "tensorflow_hub", "tensorflow_probability", "tf_slim"),
 }
-_WATCHED = {"tensorflow", "keras", *removed_names.REMOVED, *_CAME_WITH_T2T}
-
 _plain_import = builtins.__import__
 _folders: set[str] = set()
-_scripts: set[str] = set()
-_renamed: set[tuple[str, str]] = set()
-"""The package and the folder's name of each usr_dir that could not have that name."""
+"""Where usr_dirs lie, and so their siblings."""
+_own_names: set[tuple[str, str]] = set()
+"""The package and the folder's name of each usr_dir. They differ if that name was taken."""
 
 
-@contextmanager
-def loading(folder: Path | None, package: str) -> Iterator[None]:
-    """Around the import of a usr_dir, or of an installed plug-in, which has no `folder`."""
-    _install()
+def adopt_package(package: str, folder: Path | None = None) -> None:
+    """Before the import of a usr_dir, or of an installed plug-in, which has no `folder`."""
+    _install_finders()
+    errors.plug_in_packages.add(package)
     if folder:
         _folders.add(os.path.join(folder.parent, ""))
-        if folder.name != package:
-            _renamed.add((package, folder.name))
-    token = missing.is_loading_plug_in.set(True)
-    try:
-        yield
-    finally:
-        missing.is_loading_plug_in.reset(token)
+        _own_names.add((package, folder.name))
 
 
-def adopt_script(namespace: dict[str, Any]) -> None:
-    """The script, and the modules in its folder, count as plug-ins. A notebook's is the current."""
-    _install()
-    _scripts.add(namespace.get("__name__", ""))
-    _folders.add(os.path.join(os.path.dirname(os.path.abspath(namespace.get("__file__", "_"))), ""))
+def adopt_module(module: ModuleType) -> None:
+    """Before the module runs."""
+    vars(module)["__builtins__"] = _Builtins(vars(builtins), __import__=_import)
 
 
 @functools.cache
-def _install() -> None:
-    global _plain_import
-    import_names.install_finder()
-    _plain_import, builtins.__import__ = builtins.__import__, _import
+def adopt_script(name: str, path: str) -> None:
+    """The script, and the modules in its folder, import as plug-ins do."""
+    _install_finders()
+    earlier, folders = builtins.__import__, {os.path.join(os.path.dirname(path), "")}
+
+    def choose(module: str, globals: Any = None, *args: Any, **kwargs: Any) -> Any:
+        importer, file = (str((globals or {}).get(key)) for key in ("__name__", "__file__"))
+        is_script = importer == name or _is_within(folders, file, importer)
+        return (_import if is_script else earlier)(module, globals, *args, **kwargs)
+
+    builtins.__import__ = choose  # type: ignore[assignment]
+
+
+class _Builtins(dict[str, Any]):
+    def __missing__(self, name: str) -> Any:
+        return vars(builtins)[name]  # Added since, as gettext and Python 2 shims do.
+
+
+class _Loader:
+    """Stands in for a module's loader until the module runs."""
+
+    def __init__(self, loader: Any) -> None:
+        self._loader = loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: Any) -> None:
+        module.__loader__ = module.__spec__.loader = self._loader
+        adopt_module(module)
+        self._loader.exec_module(module)
+
+
+class _Finder(importlib.abc.MetaPathFinder):
+    """Adopts a plug-in's own modules, and the siblings that an adopted module imports."""
+
+    def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        is_own = fullname.partition(".")[0] in errors.plug_in_packages
+        if not (is_own or _importer_is_adopted()):
+            return None
+        others = (f for f in sys.meta_path if f is not self and hasattr(f, "find_spec"))
+        spec = next(filter(None, (f.find_spec(fullname, path, target) for f in others)), None)
+        if spec and spec.loader and (is_own or _is_within(_folders, str(spec.origin), fullname)):
+            spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
+        return spec
+
+
+def _importer_is_adopted() -> bool:
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        module = str(frame.f_globals.get("__name__"))
+        if module != __name__ and module.partition(".")[0] != "importlib":
+            return isinstance(frame.f_builtins, _Builtins)
+    return False
+
+
+def _is_within(folders: set[str], path: str, module: str) -> bool:
+    is_inside = path.endswith(".py") and os.path.abspath(path).startswith(tuple(folders))
+    return is_inside and errors.is_users_code(path, module)
+
+
+@functools.cache
+def _install_finders() -> None:
+    sys.meta_path[:0] = [t2t_names.Finder(), _Finder()]
 
 
 def _import(
     name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
 ) -> Any:
+    # C code imports through its caller's builtins too, with a list, and needs the real module.
+    if level or not globals or fromlist == []:
+        return _plain_import(name, globals, locals, fromlist, level)
     top, dot, rest = name.partition(".")
-    if not level and globals and (top in _WATCHED or _renamed):
-        package = str(globals.get("__name__")).partition(".")[0]
-        if (package, top) in _renamed:
-            name = package + dot + rest
-        elif top in removed_names.REMOVED and _is_plug_in(globals):
-            return removed_names.restored(_plain_import(name, globals, locals, fromlist, level))
-        elif top == "keras" and _is_plug_in(globals):
-            importlib.import_module("t2t_lite.utils.tf_import")  # Quietly, and on TensorFlow.
-        elif (root := _replacement(top)) is not None and _is_plug_in(globals):
-            parts = rest.split(".") if rest and fromlist else []
-            return functools.reduce(getattr, parts, root)
-    return _plain_import(name, globals, locals, fromlist, level)
+    package = str(globals.get("__name__")).partition(".")[0]
+    if (package, top) in _own_names:
+        name = package + dot + rest
+    elif top == "keras":
+        importlib.import_module("t2t_lite.utils.tf_import")  # So that it runs on TensorFlow.
+    elif (root := _replacement(top)) is not None:
+        return functools.reduce(getattr, rest.split(".") if rest and fromlist else [], root)
+    return tf1_names.restored(_plain_import(name, globals, locals, fromlist, level))
 
 
 @functools.cache
@@ -80,12 +135,3 @@ def _replacement(package: str) -> Any:
     if package in _CAME_WITH_T2T and not importlib.util.find_spec(package):
         return missing.Missing(package)
     return None
-
-
-def _is_plug_in(namespace: dict[str, Any]) -> bool:
-    module, path = str(namespace.get("__name__")), namespace.get("__file__")
-    if module in _scripts or module.partition(".")[0] in errors.plug_in_packages:
-        return True
-    if not isinstance(path, str):
-        return False
-    return errors.is_users_code(path, module) and os.path.abspath(path).startswith(tuple(_folders))

@@ -1,8 +1,10 @@
 """What a plug-in gets for `import tensorflow`: TensorFlow 2, with TF1's names where it has none.
 
-The real module is never altered, and it loads only when a name needs it.
+The real module is never altered, and it loads only when a name needs it. The names that Python
+and NumPy have dropped since TF1 come back in the same way.
 """
 
+import collections.abc
 import contextlib
 import importlib
 import logging
@@ -16,6 +18,7 @@ from t2t_lite.compat.missing import Missing, is_special
 from t2t_lite.utils.hparam import HParams
 
 _logger = logging.getLogger("t2t_lite.plug_in")
+_TF = ("tensorflow", "keras", "tensorboard")
 _ABSENT = object()  # Not None, which is the value of tf.newaxis.
 
 
@@ -27,11 +30,17 @@ class _Names(ModuleType):
         vars(self).update(own, _sources=sources, __path__=[])
 
     def __getattr__(self, name: str) -> Any:
+        if name == "__all__":  # For `import *`.
+            modules = [m for m in map(_find, self._sources) if hasattr(m, "__name__")]
+            lists = [vars(self), *(getattr(m, "__all__", None) or dir(m) for m in modules)]
+            names = sorted({each for names in lists for each in names if not each.startswith("_")})
+            return names or Missing(self.__name__).__all__
         if is_special(name) and name != "__version__":
             raise AttributeError(name)
         paths = [f"{source}.{name}" for source in self._sources]
         value = next((found for found in map(_find, paths) if found is not _ABSENT), _ABSENT)
-        if isinstance(value, ModuleType):
+        # A star import brings other libraries' modules too. Lazy ones may refuse to say a name.
+        if isinstance(value, ModuleType) and getattr(value, "__name__", "keras").startswith(_TF):
             value = _Names(f"{self.__name__}.{name}", *paths)
         setattr(self, name, Missing(f"{self.__name__}.{name}") if value is _ABSENT else value)
         return vars(self)[name]
@@ -48,6 +57,23 @@ def _find(path: str) -> Any:
             with contextlib.suppress(ImportError):
                 found = importlib.import_module(".".join([top, *parts[:end]]))
     return found
+
+
+class _Restored(ModuleType):
+    def __getattr__(self, name: str) -> Any:
+        return getattr(sys.modules[self.__name__], name)
+
+
+_RESTORED = {name: _Restored(name) for name in ("collections", "numpy")}
+vars(_RESTORED["numpy"]).update(int=int, float=float, object=object, str=str, Inf=float("inf"))
+vars(_RESTORED["collections"]).update(
+    {name: getattr(collections.abc, name) for name in collections.abc.__all__}
+)
+
+
+def restored(module: Any) -> Any:
+    """A view of the module that has its dropped names again, or the module itself."""
+    return _RESTORED.get(getattr(module, "__name__", ""), module)
 
 
 def _run(main: Callable[[list[str]], Any] | None = None, argv: list[str] | None = None) -> None:

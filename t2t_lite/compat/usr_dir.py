@@ -30,11 +30,10 @@ def import_usr_dir(usr_dir: PathLike | None) -> None:
         fix = f"Give its folder, {folder.parent}." if folder.is_file() else "Check the path."
         raise UserError(f"The usr_dir {usr_dir} is not a folder. {fix}")
     name = _package_name(folder)
-    errors.plug_in_packages.add(name)
+    plug_in_imports.adopt_package(name, folder)
     _extend_path(folder)
     try:
-        with plug_in_imports.loading(folder, name):
-            _import_package(folder, name)
+        _import_package(folder, name)
     except Exception as error:
         for module in [m for m in sys.modules if m.partition(".")[0] == name]:
             del sys.modules[module]
@@ -48,11 +47,9 @@ def import_installed_plug_ins() -> None:
     from importlib.metadata import entry_points
 
     for point in entry_points(group=ENTRY_POINT_GROUP):
-        package = point.module.partition(".")[0]
-        errors.plug_in_packages.add(package)
+        plug_in_imports.adopt_package(point.module.partition(".")[0])
         try:
-            with plug_in_imports.loading(None, package):
-                point.load()
+            point.load()
         except Exception as error:
             logger.warning(f"Cannot load the installed plug-in {point.name}: {_fault(error)}")
 
@@ -91,6 +88,7 @@ def _import_package(folder: Path, name: str) -> None:
     spec.has_location = loader is not None
     package = sys.modules[name] = importlib.util.module_from_spec(spec)
     if loader:
+        plug_in_imports.adopt_module(package)
         loader.exec_module(package)
     if registry.registrations > before:
         return

@@ -1,5 +1,7 @@
 """How plug-ins load: odd folders, entry points, Beam, and T2T used as a library."""
 
+import builtins
+import importlib
 import os
 import subprocess
 import sys
@@ -9,7 +11,11 @@ import pytest
 import stored_data
 
 from t2t_lite.compat.usr_dir import import_usr_dir
+from t2t_lite.training.optimizers import create_optimizer
 from t2t_lite.utils import registry
+from t2t_lite.utils.errors import UserError
+from t2t_lite.utils.hparam import HParams
+from t2t_lite.utils.tf_import import keras, tf
 
 PROBLEM = """
 import tensorflow as tf
@@ -47,10 +53,11 @@ def write(folder, files):
         ("no_init", {"mine.py": PROBLEM.replace("tensor2tensor", "t2t_lite")}),
     ],
 )
-def test_an_odd_folder_loads(folder, files, run_process, tmp_path):
+def test_an_odd_folder_loads(folder, files, run_command, tmp_path):
+    importlib.import_module("code")
     write(tmp_path / folder, files)
     flags = f"--t2t_usr_dir={tmp_path / folder}", "--problem=mine", f"--data_dir={tmp_path}"
-    outcome = run_process("t2t-datagen", *flags)
+    outcome = run_command("t2t-datagen", *flags, "--num_concurrent_processes=1")
     assert "Wrote 15 train, 15 dev" in outcome.stderr
 
 
@@ -68,6 +75,93 @@ def test_a_folder_that_registers_nothing_says_why(source, expected, run_command,
     assert outcome.status == 1 and expected in outcome.stderr
 
 
+def loaded(folder, source, **siblings):
+    write(folder.parent, {f"{name}.py": text for name, text in siblings.items()})
+    write(folder, {"__init__.py": source})
+    import_usr_dir(folder)
+    return sys.modules[folder.name]
+
+
+def test_old_names_reach_a_plug_in_and_what_it_imports_but_no_other_neighbour(
+    tmp_path, monkeypatch
+):
+    plain = builtins.__import__
+    asks = "def tf():\n    import tensorflow\n    return tensorflow\n"
+    later = "import importlib, at_once\ndef later():\n    import in_a_call\n    return in_a_call\n"
+    later += "def by_name(name):\n    return importlib.import_module(name)\n"
+    later += "def shim():\n    return unicode\n"
+    siblings = dict.fromkeys(["at_once", "in_a_call", "named", "stranger"], asks)
+    plug_in = loaded(tmp_path / "reach", asks + later, **siblings)
+    for module in (plug_in, plug_in.at_once, plug_in.later(), plug_in.by_name("named")):
+        assert module.tf().estimator.ModeKeys.PREDICT == "infer"
+    assert importlib.import_module("stranger").tf() is tf and builtins.__import__ is plain
+    monkeypatch.setattr(builtins, "unicode", str, raising=False)
+    assert plug_in.shim() is str
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "expected"),
+    [
+        ("tensorflow", "gather", lambda: tf.gather),
+        ("tensorflow", "to_int32", lambda: tf.compat.v1.to_int32),
+        ("tensorflow.gfile", "Exists", lambda: tf.compat.v1.gfile.Exists),
+        ("tensorflow.io.gfile", "GFile", lambda: tf.io.gfile.GFile),
+        ("tensorflow.compat.v1", "gather", lambda: tf.compat.v1.gather),
+        ("tensorflow.compat.v2.nn", "dropout", lambda: tf.nn.dropout),
+        ("tensorflow.keras", "Model", lambda: keras.Model),
+        ("tensorflow.keras.layers", "Dense", lambda: keras.layers.Dense),
+        ("tensorflow.contrib.training", "HParams", lambda: type(registry.hparams("basic_1"))),
+        ("tensorflow.flags", "DEFINE_string", lambda: sys.modules["absl.flags"].DEFINE_string),
+        (
+            "tensorflow.python.keras.layers.core",
+            "Dense",
+            lambda: sys.modules["tensorflow.python.keras.layers.core"].Dense,
+        ),
+    ],
+)
+def test_import_star_brings_tensorflows_names(module, name, expected, tmp_path):
+    assert getattr(loaded(tmp_path / "starred", f"from {module} import *"), name) is expected()
+
+
+@pytest.mark.parametrize("module", ["contrib.rnn", "nn.rnn_cell"])
+def test_import_star_of_what_is_gone_says_so(module, tmp_path, caplog):
+    loaded(tmp_path / "starred", f"from tensorflow.{module} import *")
+    assert f"lacks tf.{module}, so `import *` brought no names" in caplog.text
+
+
+METRIC = """
+import tensorflow as tf
+from tensor2tensor.layers import common_layers
+from tensor2tensor.utils import metrics, registry
+
+@registry.register_optimizer
+def plain_descent(learning_rate, hparams):
+    return tf.train.GradientDescentOptimizer(learning_rate)
+
+def is_right(logits, labels, weights_fn=common_layers.weights_nonzero):
+    logits, labels = common_layers.pad_with_zeros(logits, labels)
+    return tf.to_float(tf.equal(tf.to_int32(tf.argmax(logits, -1)), labels)), weights_fn(labels)
+"""
+
+
+def test_a_metric_written_for_t2t_finds_its_helpers_beside_a_tf1_optimizer(tmp_path):
+    plug_in = loaded(tmp_path / "measures", METRIC)
+    layers = plug_in.common_layers
+    logits = tf.one_hot([[[[2]], [[1]]]], 3)
+    labels = tf.constant([[[[2]], [[2]], [[1]], [[0]]]])
+    scores, weights = (part.numpy().ravel().tolist() for part in plug_in.is_right(logits, labels))
+    assert (scores, weights) == ([1, 0, 0, 1], [1, 1, 1, 0])
+    assert layers.weights_all(labels).numpy().ravel().tolist() == [1.0] * 4
+    wide, tall = layers.pad_with_zeros(tf.ones([1, 2, 5, 3]), tf.ones([1, 4, 3]))
+    assert (wide.shape, tall.shape) == ((1, 4, 5, 3), (1, 4, 5))
+    assert layers.shape_list(logits) == [1, 2, 1, 1, 3]
+    sizes = tf.function(layers.shape_list, input_signature=[tf.TensorSpec([None, 3])])
+    assert [int(size) for size in sizes(tf.ones([7, 3]))] == [7, 3]
+    assert plug_in.metrics.METRICS_FNS[plug_in.metrics.Metrics.ACC] == "accuracy"
+    with pytest.raises(UserError, match="TF1 optimizers"):
+        create_optimizer(HParams(optimizer="plain_descent"))
+
+
 def test_names_that_python_and_numpy_dropped_exist_for_plug_ins_alone(tmp_path):
     source = """
 from collections import Iterable, OrderedDict
@@ -80,17 +174,17 @@ ONES = np.ones(2, np.int)
 class Same(Transformer):
     pass
 """
-    write(tmp_path / "dated", {"__init__.py": source})
-    import_usr_dir(tmp_path / "dated")
-    assert isinstance(sys.modules["dated"].ONES, sys.modules["dated"].Iterable)
+    dated = loaded(tmp_path / "dated", source)
+    assert isinstance(dated.ONES, dated.Iterable)
     assert registry.model("same") is registry.model("transformer") and "int" not in vars(np)
 
 
-def test_a_plug_in_runs_on_beams_workers(run_process, tmp_path):
+@pytest.mark.slow
+def test_a_plug_in_runs_on_beams_workers(run_command, run_process, tmp_path):
     write(tmp_path / "plug", {"__init__.py": PROBLEM})
     flags = f"--t2t_usr_dir={tmp_path / 'plug'}", "--problem=mine"
     beam = "--runner=DirectRunner --direct_running_mode=multi_processing --direct_num_workers=1"
-    run_process("t2t-datagen", *flags, f"--data_dir={tmp_path / 'here'}")
+    run_command("t2t-datagen", *flags, f"--data_dir={tmp_path / 'here'}")
     outcome = run_process(
         "t2t-datagen", *flags, f"--data_dir={tmp_path / 'beam'}", f"--beam_pipeline_options={beam}"
     )
@@ -118,6 +212,7 @@ import sys
 import t2t_lite
 t2t_lite.compat.install()
 
+import beside
 import tensorflow as tf
 from tensor2tensor.bin import t2t_datagen, t2t_trainer
 from tensor2tensor.utils import registry, trainer_lib, usr_dir
@@ -140,8 +235,10 @@ tf.app.run()
 """
 
 
+@pytest.mark.slow
 def test_a_script_drives_t2t_as_a_library(tmp_path):
-    write(tmp_path, {"plug/__init__.py": PROBLEM, "script.py": SCRIPT})
+    beside = "from tensorflow.contrib.training import HParams"
+    write(tmp_path, {"plug/__init__.py": PROBLEM, "script.py": SCRIPT, "beside.py": beside})
     printed = subprocess.check_output([sys.executable, "script.py"], cwd=tmp_path, text=True)
     size = len((tmp_path / "data/vocab.mine.50.subwords").read_text().splitlines())
     assert printed.split() == [str(size), "1"]

@@ -3,6 +3,7 @@
 import json
 import sys
 
+import corpora
 import numpy as np
 import pytest
 import stored_data
@@ -14,7 +15,6 @@ from t2t_lite.utils import registry
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.tf_import import tf
 
-DATAGEN = [sys.executable, "-m", "t2t_lite.bin.t2t_datagen"]
 TINY = "hidden_size=16,filter_size=16,num_hidden_layers=1"
 RUNS = {
     "poetry": ("poetry_lines", "transformer", "poetry_small", "", "a dog"),
@@ -29,9 +29,22 @@ RUNS = {
 }
 
 
+@pytest.fixture(scope="module")
+def corpus_folder(tmp_path_factory):
+    return corpora.write_all(tmp_path_factory.mktemp("corpora") / "tmp")
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", t2t_cases.CASES)
-def test_the_data_is_t2ts_and_a_model_trains_on_it(name, tmp_path):
-    data_dir = t2t_cases.generate(name, DATAGEN, tmp_path)
+def test_the_data_is_t2ts_and_a_model_trains_on_it(
+    name, corpus_folder, run_command, tmp_path, monkeypatch
+):
+    problems, flags, cwd = t2t_cases.CASES[name]
+    monkeypatch.chdir(cwd)
+    data_dir = tmp_path / "data"
+    folders = f"--data_dir={data_dir}", f"--tmp_dir={corpus_folder}"
+    outcome = run_command("t2t-datagen", f"--problem={problems}", *folders, *flags)
+    assert outcome.status == 0, outcome.stderr
     assert stored_data.digests(data_dir) == json.loads(t2t_cases.RECORDED.read_text())[name]
     if name not in RUNS:
         return

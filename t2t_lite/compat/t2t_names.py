@@ -1,0 +1,211 @@
+"""Makes every `tensor2tensor.X` importable: a view of `t2t_lite.X`, or a module of stand-ins.
+
+A view also gets what T2T's module holds and ours does not, or holds in another form.
+"""
+
+import functools
+import importlib
+import importlib.abc
+import importlib.util
+import os
+import random
+import sys
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from t2t_lite.compat import shared_flags, tf1_models
+from t2t_lite.compat.missing import Missing, is_special
+from t2t_lite.compat.tf1_names import tensorflow as tf
+from t2t_lite.utils import files, hparams_lib, registry
+from t2t_lite.utils.hparam import HParams
+from t2t_lite.utils.metrics import Metrics
+
+_PACKAGES = {
+    *("", "bin", "data_generators", "envs", "layers", "models"),
+    *("models.research", "models.video", "serving", "utils"),
+}
+_MOVED = {
+    "envs.gym_env_problem": "data_generators.gym_env_problem",
+    "models.video.basic_deterministic": "models.next_frame",
+    "models.video.basic_deterministic_params": "models.next_frame",
+    "models.research.universal_transformer": "models.universal_transformer",
+    "serving.export": "bin.t2t_exporter",
+}
+# T2T's modules have no __all__, so `import *` also brings what they import.
+_STARRED = {
+    "registry": "utils.registry",
+    "common_hparams": "layers.common_hparams",
+    "modalities": "layers.modalities",
+    "t2t_model": "utils.t2t_model",
+    "transformer": "models.transformer",
+    "problem": "data_generators.problem",
+    "text_encoder": "data_generators.text_encoder",
+    "text_problems": "data_generators.text_problems",
+    "generator_utils": "data_generators.generator_utils",
+}
+
+
+class _Package(ModuleType):
+    def __getattr__(self, name: str) -> Any:
+        if is_special(name):
+            raise AttributeError(name)
+        return importlib.import_module(f"{self.__name__}.{name}")
+
+
+class _View(ModuleType):
+    """Reads and writes go to our module, so that a plug-in's patches take effect."""
+
+    _ours: ModuleType | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        ours = self._ours
+        if name == "__all__":
+            own = getattr(ours, "__all__", vars(ours)) if ours else ()
+            networks = getattr(getattr(ours, "__getattr__", None), "class_names", ())
+            names = {*own, *networks, *vars(self), *_STARRED, "tf"}
+            return sorted(name for name in names if not name.startswith("_"))
+        if is_special(name):
+            raise AttributeError(name)
+        if self.__name__.endswith(".mlperf_log"):
+            return name.lower() if name.isupper() else lambda *args, **kwargs: None
+        if name == "tf":
+            return tf
+        if name in _STARRED and not callable(ours and vars(ours).get(name)):
+            return importlib.import_module(f"tensor2tensor.{_STARRED[name]}")
+        if ours and name in vars(ours):
+            return vars(ours)[name]
+        return tf1_models.stand_in(self.__name__, name) or Missing(f"{self.__name__}.{name}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if self._ours and name in vars(self._ours) and not is_special(name):
+            setattr(self._ours, name, value)
+        else:
+            super().__setattr__(name, value)
+
+
+class Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        is_ours = fullname.partition(".")[0] == "tensor2tensor"
+        return ModuleSpec(fullname, self, is_package=True) if is_ours else None
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        return (_Package if spec.name.partition(".")[2] in _PACKAGES else _View)(spec.name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        inner = module.__name__.partition(".")[2]
+        if inner not in _PACKAGES:
+            ours = _our_module("t2t_lite." + _MOVED.get(inner, inner))
+            vars(module).update(_additions(inner, ours), _ours=ours)
+
+
+def _our_module(name: str) -> ModuleType | None:
+    try:
+        exists = importlib.util.find_spec(name) is not None
+    except ModuleNotFoundError:  # Its package is absent too.
+        exists = False
+    return importlib.import_module(name) if exists else None
+
+
+def _additions(module: str, ours: ModuleType | None) -> dict[str, Any]:
+    """`module` is the name after `tensor2tensor.`."""
+    if ours and hasattr(ours, "COMMAND"):
+        shared_flags.declare(ours.COMMAND)
+        return {
+            "main": functools.partial(_main, ours),
+            "FLAGS": shared_flags.FLAGS,
+            "flags": tf.flags,
+        }
+    return _ADDITIONS.get(module, {})
+
+
+def _main(command: ModuleType, argv: Any = None) -> None:
+    """As in T2T, the flags are those of `sys.argv` and those assigned to FLAGS."""
+    given = sys.argv[1:]
+    more = [word for word in (argv or [])[1:] if word not in given]
+    command.main([sys.argv[0], *given, *more, *shared_flags.assigned(command.COMMAND)])
+
+
+def create_hparams(
+    hparams_set: str | HParams,
+    hparams_overrides_str: str = "",
+    data_dir: str | None = None,
+    problem_name: Any = None,
+    hparams_path: str | None = None,
+) -> HParams:
+    hparams = hparams_lib.create_hparams(hparams_set)
+    if hparams_path and os.path.exists(hparams_path):
+        hparams = HParams(**hparams.values() | files.read_json(hparams_path))
+    hparams.parse(hparams_overrides_str or "")
+    if data_dir:
+        hparams.data_dir = data_dir
+    if problem_name:
+        add_problem_hparams(hparams, problem_name)
+    return hparams
+
+
+def add_problem_hparams(hparams: HParams, problem_name_or_instance: Any) -> None:
+    problem = problem_name_or_instance
+    problem = registry.problem(problem) if isinstance(problem, str) else problem
+    hparams.problem_hparams = problem.get_hparams(hparams)
+    hparams.problem = problem
+
+
+def set_random_seed(seed: int | None) -> None:
+    import numpy as np
+
+    random.seed(seed)
+    np.random.seed(seed)
+    if "tensorflow" in sys.modules:
+        sys.modules["tensorflow"].random.set_seed(seed)
+
+
+def shape_list(tensor: Any) -> Any:
+    """Each size as a number where the graph knows it, and else as a tensor."""
+    tensor = tf.convert_to_tensor(tensor)
+    if tensor.shape.rank is None:
+        return tf.shape(tensor)
+    return [tf.shape(tensor)[axis] if n is None else n for axis, n in enumerate(tensor.shape)]
+
+
+def pad_with_zeros(logits: Any, labels: Any) -> tuple[Any, Any]:
+    """Brings both to the longer length; and to the greater width, for labels of rank 3."""
+    axes = [1, 2] if len(labels.shape) == 3 else [1]
+
+    def padded(own: Any, other: Any) -> Any:
+        more = {axis: tf.maximum(tf.shape(other)[axis] - tf.shape(own)[axis], 0) for axis in axes}
+        return tf.pad(own, [[0, more.get(axis, 0)] for axis in range(len(own.shape))])
+
+    return padded(logits, labels), padded(labels, logits)
+
+
+_HPARAMS = {
+    "create_hparams": create_hparams,
+    "add_problem_hparams": add_problem_hparams,
+    "copy_hparams": HParams.copy,
+}
+_ADDITIONS: dict[str, dict[str, Any]] = {
+    "layers.common_layers": {
+        "pad_with_zeros": pad_with_zeros,
+        "shape_list": shape_list,
+        "weights_all": lambda labels: tf.ones_like(labels, tf.float32),
+        "weights_nonzero": lambda labels: tf.cast(tf.not_equal(labels, 0), tf.float32),
+    },
+    "utils.metrics": {"METRICS_FNS": {v: v for name, v in vars(Metrics).items() if name.isupper()}},
+    "problems": {"problem": registry.problem, "available": registry.list_problems},
+    "utils.contrib": {
+        "slim": lambda: tf.contrib.slim,
+        "training": lambda: tf.contrib.training,
+    },
+    "utils.hparams_lib": _HPARAMS,
+    "utils.trainer_lib": {**_HPARAMS, "set_random_seed": set_random_seed},
+    "utils.registry": {
+        "register_model": tf1_models.register_model,
+        "register_base_problem": registry.register_problem,
+        "register_env_problem": registry.register_problem,
+        "base_problem": registry.problems.__getitem__,
+        "env_problem": registry.problem,
+        "list_base_problems": registry.list_problems,
+        "default_name": lambda class_or_fn: registry.snake_case(class_or_fn.__name__),
+    },
+}
