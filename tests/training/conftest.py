@@ -21,3 +21,11 @@ def draw_curves(monkeypatch):
     real = reports.draw_curves
     monkeypatch.setattr(reports, "draw_curves", lambda *arguments: None)
     return real
+
+
+@pytest.fixture(autouse=True)
+def no_graph_optimizer():
+    """It takes a third of a toy run, so only the whole run and new interpreters have it."""
+    toy_runs.use_graph_optimizer(False)
+    yield
+    toy_runs.use_graph_optimizer(True)

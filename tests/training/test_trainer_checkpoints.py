@@ -6,6 +6,7 @@ import signal
 
 import pytest
 from toy_runs import (
+    FORKS,
     arrays,
     flags,
     history,
@@ -162,7 +163,8 @@ def test_a_search_is_resumed_inside_a_trial_and_finds_the_best(
     assert "has objective 'accuracy', not 'loss'" in changed.stderr
 
 
-def test_trials_run_in_parallel_processes(tmp_path, data, run_command):
+def test_trials_run_in_parallel_processes(tmp_path, data, run_command, monkeypatch):
+    monkeypatch.setattr("multiprocessing.get_context", lambda method=None: FORKS)
     command = search_flags(
         tmp_path, data, "--autotune_max_trials=2", "--autotune_parallel_trials=2"
     )

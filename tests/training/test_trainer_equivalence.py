@@ -1,7 +1,10 @@
 """However a step is split up, packed or compiled, it makes the update of one large batch."""
 
+import contextlib
 import json
 import os
+import pty
+import re
 import socket
 
 import numpy as np
@@ -10,6 +13,7 @@ from toy_runs import (
     NO_DROPOUT,
     TOYS,
     TRANSFORMER,
+    ForkedTrainer,
     arrays,
     flags,
     history,
@@ -94,12 +98,26 @@ def assert_same_evaluation(run, expected):
     assert history(run, "eval")[-1]["examples"] == 3
 
 
-def test_two_logical_devices(tmp_path, reference, run_process):
+def test_two_logical_devices_on_a_terminal_with_a_live_bar_and_no_tensorflow_noise(
+    tmp_path, reference
+):
     data, expected = reference
     changes = exact("batch_size=256", worker_gpu=2, xla_compile=True, schedule="train_and_evaluate")
-    outcome = run_process("t2t-trainer", *flags(tmp_path, data, **changes))
-    assert "Devices: CPU:0, CPU:1" in outcome.stderr
-    assert outcome.status == 0, outcome.output
+    ours, theirs = pty.openpty()
+    options = {"stdout": theirs, "stderr": theirs}
+    options["env"] = {**os.environ, "TERM": "xterm", "COLUMNS": "140"}
+    trainer = start_trainer(flags(tmp_path, data, **changes, log_step_count_steps=2), **options)
+    os.close(theirs)
+    screen = b""
+    # Reading fails, or on some systems ends, when the trainer exits.
+    with open(ours, "rb", buffering=0) as terminal, contextlib.suppress(OSError):
+        while part := terminal.read(4096):
+            screen += part
+    assert trainer.wait() == 0, screen
+    assert re.match(rb"There is no GPU: .*\nTraining transformer.*\nDevices: CPU:0, CPU:1", screen)
+    assert b"2/2" in screen and b"tokens/s, epoch" in screen
+    assert b"step 2: loss" not in screen
+    assert "step 2: loss" in (tmp_path / "train.log").read_text()
     assert_same_update(tmp_path, expected)
     assert_same_evaluation(tmp_path, expected)
 
@@ -111,7 +129,7 @@ def start_workers(flags):
         cluster = {"worker": [f"127.0.0.1:{each.getsockname()[1]}" for each in (first, second)]}
     plain = {name: value for name, value in os.environ.items() if "proxy" not in name.lower()}
     configs = ({"cluster": cluster, "task": {"type": "worker", "index": i}} for i in (0, 1))
-    return [start_trainer(flags, env={**plain, "TF_CONFIG": json.dumps(c)}) for c in configs]
+    return [ForkedTrainer(flags, env={**plain, "TF_CONFIG": json.dumps(c)}) for c in configs]
 
 
 def test_two_workers_agree_and_finish_after_one_is_killed(tmp_path, reference):
@@ -122,19 +140,18 @@ def test_two_workers_agree_and_finish_after_one_is_killed(tmp_path, reference):
     try:
         assert any("step 5:" in line for line in workers[0].stderr)
         workers[1].kill()
-        assert "Lost contact with another worker" in workers[0].communicate(timeout=200)[1]
-        assert workers[0].returncode == 1
+        status, messages = workers[0].finish()
+        assert status == 1 and "Lost contact with another worker" in messages
         assert largest_difference(arrays(tmp_path, 2), arrays(expected)) < 1e-5
 
         last = saved_steps(tmp_path)[-1] + 1
         again = [f"--output_dir={tmp_path}", f"--t2t_usr_dir={TOYS}", f"--train_steps={last}"]
         workers += start_workers([*again, "--schedule=train_and_evaluate"])
-        messages = [worker.communicate(timeout=200)[1] for worker in workers[2:]]
-        assert [worker.returncode for worker in workers[2:]] == [0, 0], messages
+        statuses, messages = zip(*(worker.finish() for worker in workers[2:]), strict=True)
+        assert statuses == (0, 0), messages
     finally:
         for worker in workers:
             worker.kill()
-            worker.wait()
     row = history(tmp_path, "train")[-1]
     assert (row["step"], row["epoch"], row["examples"]) == (last, last, 21 * last)
     assert [row["examples"] for row in history(tmp_path, "eval")] == [3]

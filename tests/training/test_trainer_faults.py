@@ -11,6 +11,7 @@ from toy_runs import (
     FIXTURES,
     TOYS,
     TRANSFORMER,
+    ForkedTrainer,
     arrays,
     flags,
     history,
@@ -18,7 +19,6 @@ from toy_runs import (
     make_data,
     pairs,
     saved_steps,
-    start_trainer,
     train,
     untimed,
 )
@@ -108,8 +108,16 @@ def test_a_later_batch_that_does_not_fit_is_split_or_skipped(tmp_path):
     assert skipped["skipped_rows"] == 2
 
 
-def test_ctrl_c_and_sigterm_save_and_resume_to_the_same_run(tmp_path, data, run_command):
-    train(tmp_path / "whole", data, **EVALUATED)
+@pytest.fixture
+def whole(tmp_path_factory, data):
+    """An unbroken run, which the first test to ask trains."""
+    folder = tmp_path_factory.getbasetemp() / "whole"
+    if not folder.exists():
+        train(folder, data, **EVALUATED)
+    return folder
+
+
+def test_ctrl_c_and_sigterm_save_and_resume_to_the_same_run(tmp_path, data, whole, run_command):
     broken = tmp_path / "broken"
     for step, name in [(7, "SIGINT"), (20, "SIGTERM")]:
         stop = At(step, lambda name=name: os.kill(os.getpid(), signal.Signals[name]))
@@ -117,33 +125,35 @@ def test_ctrl_c_and_sigterm_save_and_resume_to_the_same_run(tmp_path, data, run_
         assert (result.step, result.stop_reason, saved_steps(broken)[-1]) == (step, name, step)
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     assert run_command("t2t-trainer", f"--output_dir={broken}").status == 0
-    assert largest_difference(arrays(broken), arrays(tmp_path / "whole")) == 0
-    assert history(broken, "eval") == history(tmp_path / "whole", "eval")
+    assert largest_difference(arrays(broken), arrays(whole)) == 0
+    assert history(broken, "eval") == history(whole, "eval")
 
 
 def test_sigkill_while_saving_resumes_to_the_same_run(tmp_path, data, run_command):
-    changes = {**TRANSFORMER, **EVALUATED, "train_steps": 60, "save_checkpoints_secs": 1e-6}
+    changes = {**TRANSFORMER, **EVALUATED, "save_checkpoints_secs": 1e-6}
     broken, whole = tmp_path / "broken", tmp_path / "whole"
-    trainer = start_trainer(flags(broken, data, **changes))
+    trainer = ForkedTrainer(flags(broken, data, **changes | {"train_steps": 10**6}))
+    assert any("step 12:" in line for line in trainer.stderr)
 
     def is_saving():
-        return saved_steps(broken)[13:] and any(broken.glob(weights.SCRATCH_PREFIX + "*"))
+        return any(broken.glob(weights.SCRATCH_PREFIX + "*"))
 
-    while trainer.poll() is None:
+    while trainer.process.is_alive():
         if is_saving():
-            trainer.send_signal(signal.SIGSTOP)
+            os.kill(trainer.process.pid, signal.SIGSTOP)
             time.sleep(0.05)
             if is_saving():
                 break
-            trainer.send_signal(signal.SIGCONT)
+            os.kill(trainer.process.pid, signal.SIGCONT)
     second = run_command("t2t-trainer", *flags(broken, data, **changes))
     trainer.kill()
-    assert trainer.communicate() and trainer.returncode == -signal.SIGKILL
+    assert trainer.finish()[0] == -signal.SIGKILL
     assert second.status == 1
     assert f"Another trainer is using {broken}" in second.stderr
 
-    t2t_lite.train(broken, save_checkpoints_secs=0)
-    train(whole, data, **changes | {"save_checkpoints_secs": 0})
+    rest = {"train_steps": saved_steps(broken)[-1] + 12, "save_checkpoints_secs": 0}
+    t2t_lite.train(broken, **rest)
+    train(whole, data, **changes | rest)
     assert largest_difference(arrays(broken), arrays(whole)) == 0
     assert untimed(history(broken)) == untimed(history(whole))
     assert not any(broken.glob(".incomplete*"))

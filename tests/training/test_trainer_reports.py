@@ -1,15 +1,24 @@
-import contextlib
 import io
 import json
 import os
-import pty
 import subprocess
 import sys
 
 import pytest
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from toy_runs import TOYS, TRANSFORMER, arrays, flags, history, make_data, pairs, saved_steps, train
+from toy_runs import (
+    TOYS,
+    TRANSFORMER,
+    arrays,
+    flags,
+    history,
+    make_data,
+    pairs,
+    saved_steps,
+    train,
+    use_graph_optimizer,
+)
 
 import t2t_lite
 from t2t_lite.api import Callback
@@ -17,6 +26,7 @@ from t2t_lite.training import reports
 
 
 def test_a_whole_run_learns_and_leaves_its_reports(tmp_path, run_command, monkeypatch, draw_curves):
+    use_graph_optimizer(True)
     monkeypatch.setattr(reports, "draw_curves", draw_curves)
     texts, run = make_data(tmp_path / "texts"), tmp_path / "run"
     outcome = run_command(
@@ -118,31 +128,11 @@ def test_an_override_with_no_effect_names_the_key_that_has_one(tmp_path, data, c
         tmp_path,
         data,
         train_steps=1,
-        eval_text_metrics=None,
         hparams="learning_rate=0.5,label_smoothing=0.2",
     )
     (warning,) = [line for line in capsys.readouterr().err.splitlines() if "Warning" in line]
     assert "learning_rate has no effect" in warning
     assert "reads learning_rate_constant" in warning
-
-
-def test_a_terminal_gets_a_live_bar_and_no_tensorflow_noise(tmp_path, data):
-    ours, theirs = pty.openpty()
-    command = [sys.executable, "-m", "t2t_lite.bin.t2t_trainer", *flags(tmp_path, data)]
-    command.append("--log_step_count_steps=2")
-    environment = {**os.environ, "TERM": "xterm", "COLUMNS": "140"}
-    trainer = subprocess.Popen(command, stdout=theirs, stderr=theirs, env=environment)
-    os.close(theirs)
-    screen = b""
-    # Reading fails, or on some systems ends, when the trainer exits.
-    with open(ours, "rb", buffering=0) as terminal, contextlib.suppress(OSError):
-        while part := terminal.read(4096):
-            screen += part
-    assert trainer.wait() == 0
-    assert screen.startswith(b"Training bigram")
-    assert b"4/4" in screen and b"tokens/s, epoch" in screen
-    assert b"step 2: loss" not in screen
-    assert "step 2: loss" in (tmp_path / "train.log").read_text()
 
 
 def test_a_notebook_gets_a_bar_redrawn_in_place(tmp_path, data, monkeypatch):

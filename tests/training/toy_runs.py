@@ -1,7 +1,10 @@
 """Data, commands and readers that the trainer's tests share."""
 
 import json
+import multiprocessing
+import os
 import random
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -9,15 +12,20 @@ from pathlib import Path
 import numpy as np
 
 import t2t_lite
+from t2t_lite.bin import t2t_trainer
 from t2t_lite.compat.usr_dir import import_usr_dir
 from t2t_lite.data_generators.generation import generate
 from t2t_lite.runs import weights
+from t2t_lite.training import reports
+from t2t_lite.utils.tf_import import tf
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "training"
 TOYS = FIXTURES / "toys"
 BIGRAM = {"model": "bigram", "hparams_set": "toy_bigram"}
 TRANSFORMER = {"model": "transformer", "hparams_set": "toy_transformer", "xla_compile": False}
 NO_DROPOUT = "layer_prepostprocess_dropout=0,attention_dropout=0,relu_dropout=0"
+FORKS = multiprocessing.get_context("forkserver")
+FORKS.set_forkserver_preload(["t2t_lite.utils.tf_import", "t2t_lite.api"])
 
 
 def pairs(count, seed=0, longest=6):
@@ -43,6 +51,8 @@ def make_data(folder, problem="toy_text", words=None, **splits):
 
 def arguments(data, **changes):
     quick = {"train_steps": 4, "schedule": "train", "eval_text_metrics": "none"}
+    if changes.get("schedule", "train") == "train" and "best_metric" not in changes:
+        del quick["eval_text_metrics"]
     return {"problem": "toy_text", **BIGRAM, "data_dir": data, **quick, **changes}
 
 
@@ -56,8 +66,42 @@ def flags(folder, data, **changes):
 
 
 def start_trainer(flags, **options):
+    """t2t-trainer in a new interpreter."""
     command = [sys.executable, "-m", "t2t_lite.bin.t2t_trainer", *flags]
-    return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **options)
+    return subprocess.Popen(command, **{"stderr": subprocess.PIPE, "text": True, **options})
+
+
+class ForkedTrainer:
+    """t2t-trainer in a process that finds TensorFlow imported, and so starts at once."""
+
+    def __init__(self, flags, env=None):
+        ours, theirs = FORKS.Pipe(duplex=False)
+        self.process = FORKS.Process(target=_trainer, args=(flags, env or dict(os.environ), theirs))
+        with ours, theirs:
+            self.process.start()
+            self.stderr = open(os.dup(ours.fileno()))  # noqa: SIM115
+        self.kill = self.process.kill
+
+    def finish(self):
+        """Its exit status and its remaining messages."""
+        with self.stderr:
+            messages = self.stderr.read()
+        self.process.join()
+        return self.process.exitcode, messages
+
+
+def _trainer(flags, env, stderr):
+    os.environ.clear()
+    os.environ.update(env)
+    os.dup2(stderr.fileno(), 2)
+    signal.alarm(300)  # So that a hang fails the test.
+    use_graph_optimizer(False)
+    reports.draw_curves = lambda *arguments: None
+    t2t_trainer.main(["t2t-trainer", *flags])
+
+
+def use_graph_optimizer(on):
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": not on})
 
 
 def history(folder, split=None):
