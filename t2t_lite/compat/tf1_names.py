@@ -31,10 +31,12 @@ class _Names(ModuleType):
 
     def __getattr__(self, name: str) -> Any:
         if name == "__all__":  # For `import *`.
-            modules = [m for m in map(_find, self._sources) if hasattr(m, "__name__")]
-            lists = [vars(self), *(getattr(m, "__all__", None) or dir(m) for m in modules)]
-            names = sorted({each for names in lists for each in names if not each.startswith("_")})
-            return names or Missing(self.__name__).__all__
+            names = set(vars(self))
+            for module in map(_find, self._sources):
+                with contextlib.suppress(ImportError):  # TF1's layers fail when they load.
+                    names.update(getattr(module, "__all__", None) or dir(module))
+            public = sorted(each for each in names if not each.startswith("_"))
+            return public or Missing(self.__name__).__all__
         if is_special(name) and name != "__version__":
             raise AttributeError(name)
         paths = [f"{source}.{name}" for source in self._sources]
