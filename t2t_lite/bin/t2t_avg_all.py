@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 
 from t2t_lite.bin.cli import Command, Flag, Flags
+from t2t_lite.runs.averaging import average_checkpoints
 
 logger = logging.getLogger(__name__)
 
@@ -23,8 +24,6 @@ COMMAND = Command(
 
 
 def run(flags: Flags) -> None:
-    from t2t_lite.runs.averaging import average_checkpoints
-
     settings = flags.n, flags.min_steps, flags.wait_minutes
     for prefix in average_checkpoints(flags.model_dir, flags.output_dir, *settings):
         logger.info(f"Wrote {prefix}, the mean of {flags.n} checkpoints.")

@@ -9,12 +9,19 @@ from t2t_lite.utils.errors import UserError
 
 logger = logging.getLogger(__name__)
 
+_FOR_FOLDERS = {"event_dir", "tag_suffix", "min_steps", "wait_minutes", "report_zero"}
+
 COMMAND = Command(
     "t2t-bleu",
     "Prints T2T's uncased and cased BLEU, and sacreBLEU with its signature.",
     [
         Flag(
-            "reference", None, "The right translations, one a line.", required=True, takes_urls=True
+            "reference",
+            None,
+            "The right translations, one a line. Repeat the flag for several.",
+            list,
+            required=True,
+            takes_urls=True,
         ),
         Flag("translation", None, "The file to score.", takes_urls=True),
         Flag(
@@ -22,6 +29,12 @@ COMMAND = Command(
             "both",
             "With a single one, its line is all of stdout and sacreBLEU goes to stderr.",
             choices=("both", "cased", "uncased"),
+        ),
+        Flag(
+            "tokenizer",
+            None,
+            "How sacreBLEU splits words. By default the reference's script decides.",
+            choices=("13a", "zh", "char", "intl", "none"),
         ),
         Flag("encoding", None, "The files' encoding, if it is not UTF-8."),
         Flag("translations_dir", None, "Score t2t-translate-all's files instead.", is_path=True),
@@ -40,8 +53,10 @@ def run(flags: Flags) -> None:
 
     if bool(flags.translation) == bool(flags.translations_dir):
         raise UserError("Give either --translation=FILE or --translations_dir=FOLDER.")
-    scorer = bleu_files.Scorer(flags.reference, flags.bleu_variant, flags.encoding)
+    scorer = bleu_files.Scorer(flags.reference, flags.bleu_variant, flags.encoding, flags.tokenizer)
     if flags.translation:
+        if idle := sorted(flags.given & _FOR_FOLDERS):
+            logger.info(f"These flags have no effect with --translation: --{', --'.join(idle)}.")
         scores = scorer.score(flags.translation)
         print(*scores.t2t_lines(), sep="\n", flush=True)
         # A script that asks for one variant takes all of stdout for its figure.

@@ -8,7 +8,11 @@ from pathlib import Path
 
 from t2t_lite.bin import t2t_decoder
 from t2t_lite.bin.cli import Command, Flag, Flags
+from t2t_lite.runs import foreign, step_files, weights
+from t2t_lite.runs.averaging import copy_with_time
+from t2t_lite.runs.description import RunDescription
 from t2t_lite.utils.errors import UserError
+from t2t_lite.utils.process import tune_process
 
 logger = logging.getLogger(__name__)
 
@@ -39,33 +43,54 @@ COMMAND = Command(
 
 
 def run(flags: Flags) -> None:
-    from t2t_lite.runs import step_files
-    from t2t_lite.runs.averaging import copy_with_time
-
     if "{params}" not in flags.decoder_command:
         raise UserError("--decoder_command must hold {params}, where the decoder's flags go.")
-    found = False
+    tune_process(varying_shapes=True)  # A --decoder_command inherits it.
+    translated, source = False, None
     for file in step_files.watch(flags.model_dir, ".index", flags.min_steps, flags.wait_minutes):
-        found, folder = True, file.path.parent
+        folder = file.path.parent
         base = Path(flags.translations_dir) / (flags.problem or _problem_of(folder))
         target = Path(f"{base}-{file.step}")
         if target.exists():
             logger.info(f"{target} exists, so it is kept.")
-        elif not Path(f"{file.path}.index").exists():
-            logger.warning(f"{file.path} was deleted before its turn came.")
         else:
+            source = _unchanged(flags.source, source)
             target.parent.mkdir(parents=True, exist_ok=True)
-            _decode(flags, file.path, target)
+            try:
+                _decode(flags, file.path, target)
+            except (SystemExit, UserError) as error:
+                # Statuses other than 1 are signals.
+                if getattr(error, "code", 1) != 1 or _is_whole(file.path):
+                    raise
+                logger.warning(f"{file.path} is damaged or was deleted, so it is left out.")
+                continue
             if (folder / "flags.txt").is_file() and not Path(f"{base}-flags.txt").exists():
                 copy_with_time(folder / "flags.txt", Path(f"{base}-flags.txt"))
-    if not found:
+        translated = True
+    if not translated:
         raise UserError(f"{flags.model_dir} has no checkpoint from step {flags.min_steps} on.")
 
 
-def _problem_of(folder: Path) -> str:
-    from t2t_lite.runs import foreign
-    from t2t_lite.runs.description import RunDescription
+def _unchanged(source: str, earlier: object) -> object:
+    """The source's size and time, which must be those of its `earlier` reading."""
+    path = Path(source)
+    stamp = (path.stat().st_size, path.stat().st_mtime_ns) if path.is_file() else source
+    if earlier and (stamp != earlier or path.is_fifo()):
+        raise UserError(
+            f"{source} has changed or is a pipe, so the checkpoints would translate different "
+            "text. Give a file that stays as it is, and a new --translations_dir."
+        )
+    return stamp
 
+
+def _is_whole(checkpoint: Path) -> bool:
+    try:
+        return bool(weights.read_arrays(checkpoint))
+    except weights.DamagedCheckpointError:
+        return False
+
+
+def _problem_of(folder: Path) -> str:
     if RunDescription.exists(folder):
         return Path(RunDescription.read(folder).problem).name
     return Path(foreign.read_flags(folder).get("problem", "translation")).name

@@ -8,6 +8,7 @@ import collections
 import functools
 import importlib.resources
 import math
+import operator
 import re
 from collections.abc import Sequence
 
@@ -38,17 +39,18 @@ def words_of(line: str) -> list[str]:
     return line.split()
 
 
-def t2t_bleu(hypotheses: Sequence[str], references: Sequence[str], cased: bool) -> float:
-    """From 0 to 100."""
+def t2t_bleu(hypotheses: Sequence[str], references: Sequence[Sequence[str]], cased: bool) -> float:
+    """From 0 to 100. T2T took one file of references; several count as in Papineni et al."""
     proposed, matched = dict.fromkeys(_ORDERS, 0), dict.fromkeys(_ORDERS, 0)
     wanted_length = 0
-    for pair in zip(hypotheses, references, strict=True):
-        found, wanted = (words_of(line if cased else line.lower()) for line in pair)
-        wanted_length += len(wanted)
+    for lines in zip(hypotheses, *references, strict=True):
+        found, *wanted = (words_of(line if cased else line.lower()) for line in lines)
+        wanted_length += min(map(len, wanted), key=lambda n: (abs(n - len(found)), n))
         for order in _ORDERS:
             runs = _runs(found, order)
             proposed[order] += runs.total()
-            matched[order] += (runs & _runs(wanted, order)).total()
+            allowed = functools.reduce(operator.or_, (_runs(each, order) for each in wanted))
+            matched[order] += (runs & allowed).total()
     if not proposed[1]:
         return 0.0
     log_precisions, stand_in = 0.0, 1.0

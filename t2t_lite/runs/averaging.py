@@ -21,12 +21,16 @@ MARKER_FILE = "averaged.json"
 FORMAT_VERSION = 1
 
 
+def _is_model_array(name: str) -> bool:
+    return name.startswith(weights.MODEL_PREFIX)
+
+
 class _Window:
     """A running sum over the last few checkpoints, so that memory does not grow with them."""
 
     def __init__(self, is_ours: bool) -> None:
         self.members: collections.deque[StepFile] = collections.deque()
-        self._is_ours = is_ours
+        self._is_wanted = _is_model_array if is_ours else foreign.is_model_weight
         self._sums: Arrays = {}
         self._newest: Arrays = {}
 
@@ -49,9 +53,13 @@ class _Window:
         self.members.append(file)
 
     def drop_oldest(self) -> None:
+        oldest = self.members.popleft()
         try:
-            arrays = self._read(self.members.popleft())
-        except DamagedCheckpointError:  # The trainer has deleted it since.
+            arrays = self._read(oldest)
+            is_same = os.path.getmtime(f"{oldest.path}.index") == oldest.written
+        except (DamagedCheckpointError, FileNotFoundError):
+            is_same = False
+        if not is_same:  # A trainer has deleted it since, or written it again.
             rest, self.members, self._sums = self.members, collections.deque(), {}
             for file in rest:
                 self.add(file)
@@ -67,9 +75,11 @@ class _Window:
         }
 
     def _read(self, file: StepFile) -> Arrays:
-        if self._is_ours:
-            return weights.read_arrays(file.path, lambda n: n.startswith(weights.MODEL_PREFIX))
-        return weights.read_arrays(file.path, foreign.is_model_weight)
+        arrays = weights.read_arrays(file.path, self._is_wanted)
+        # One NaN would stay in the running sum for good.
+        if not all(np.isfinite(a).all() for a in arrays.values() if a.dtype.kind == "f"):
+            raise DamagedCheckpointError(f"The checkpoint {file.path} holds NaN or infinity.")
+        return arrays
 
 
 def average_checkpoints(
@@ -113,7 +123,8 @@ def _check_target(source: Path, target: Path) -> None:
     marker = target / MARKER_FILE
     if marker.is_file():
         stored = files.read_json(marker)
-        files.check_format_version(marker, stored.get("format_version"), FORMAT_VERSION)
+        version = stored.get("format_version") if isinstance(stored, dict) else None
+        files.check_format_version(marker, version, FORMAT_VERSION)
         if stored.get("source") == str(source.resolve()):
             return
         holds = f"the means of another run, {stored.get('source')}"

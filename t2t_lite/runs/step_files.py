@@ -34,7 +34,10 @@ def watch(
     while True:
         new = [f for f in _present(place, suffix) if f.step >= min_step and f.path not in seen]
         for file in new:
-            yield file
+            if Path(f"{file.path}{suffix}").exists():
+                yield file
+            else:
+                logger.warning(f"{file.path} was deleted before its turn came.")
             seen.add(file.path)
             min_step = file.step
         if new:

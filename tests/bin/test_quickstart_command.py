@@ -1,5 +1,7 @@
 import datetime
 
+import pytest
+
 from t2t_lite.bin import t2t_quickstart
 
 
@@ -11,8 +13,11 @@ def test_the_dates_are_distinct_and_both_sides_mean_the_same():
             assert datetime.datetime.strptime(written, "%d.%m.%Y").date().isoformat() == iso
 
 
-def test_too_short_a_run_shows_its_wrong_answers_and_fails(run_command, tmp_path):
+@pytest.mark.slow
+def test_too_short_a_run_shows_its_wrong_answers_and_fails(run_command, tmp_path, monkeypatch):
+    monkeypatch.setattr(t2t_quickstart, "_TRAINING_DATES", 200)
+    monkeypatch.setattr(t2t_quickstart, "_NEW_DATES", 4)
     outcome = run_command("t2t-quickstart", f"--output_dir={tmp_path}", "--train_steps=2")
     assert outcome.status == 1
-    assert "0 of 200" in outcome.stdout and "WRONG" in outcome.stdout
+    assert "0 of 4" in outcome.stdout and "WRONG" in outcome.stdout
     assert (tmp_path / "run/model.ckpt-2.index").exists()

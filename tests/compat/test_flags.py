@@ -1,20 +1,26 @@
-"""Every flag of T2T's eight commands is implemented, noted or refused."""
+"""Every flag of every command, ours or T2T's, is read, noted or refused."""
 
+import ast
+import functools
 import importlib
 import json
 import logging
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from t2t_lite.bin import t2t_trainer
+from t2t_lite.bin import t2t_datagen, t2t_trainer
 from t2t_lite.compat import legacy_flags
+from t2t_lite.training.settings import FIELDS
 from t2t_lite.utils.errors import UserError
 
 # Each command's flags and their defaults, recorded from T2T 1.15.7.
 T2T_FLAGS = json.loads((Path(__file__).parents[1] / "fixtures/t2t_flags.json").read_text())
+BIN = Path(t2t_trainer.__file__).parent
+COMMANDS = sorted(path.stem for path in BIN.glob("t2t_*.py"))
 WITH_THE_TRAINERS = ("t2t_decoder", "t2t_eval", "t2t_exporter")
 
 
@@ -36,6 +42,59 @@ def test_each_flag_is_implemented_or_noted_or_refused(name, caplog):
         elif flag not in {*own, "t2t_usr_dir", "registry_help"}:
             command.parse([*required, f"--{flag}" if isinstance(default, bool) else f"--{flag}=1"])
             assert f"no effect on {command.name}: --{flag}" in caplog.text
+
+
+@functools.cache
+def names_read_in(path):
+    """The attributes and strings in a file's code, less those that only define a flag."""
+    nodes, names = [ast.parse(path.read_text())], set()
+    for node in nodes:
+        if isinstance(node, ast.Attribute | ast.Constant):
+            names.add(node.attr if isinstance(node, ast.Attribute) else node.value)
+        if not (isinstance(node, ast.Call) and getattr(node.func, "id", "") == "Flag"):
+            nodes.extend(ast.iter_child_nodes(node))
+    return names
+
+
+def command_files(name):
+    """The command's module, and those in bin/ that it takes flags from."""
+    used = re.findall(r"(?m)^from t2t_lite\.bin\.(\w+) import", (BIN / f"{name}.py").read_text())
+    return {BIN / f"{name}.py"}.union(*(command_files(each) for each in used if each != "cli"))
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_each_flag_of_ours_is_read(name):
+    command = importlib.import_module(f"t2t_lite.bin.{name}").COMMAND
+    read = set().union(*map(names_read_in, command_files(name)))
+    if name == "t2t_trainer":
+        read |= {flag.name for flag in t2t_trainer._AUTOTUNE_FLAGS}  # In the order of a tuple.
+    # These are handed on as a group, and must be read where they arrive.
+    handed_on = {*FIELDS, *(flag.name for flag in t2t_datagen.DATA_FLAGS)}
+    library = [p for p in BIN.parent.rglob("*.py") if p.parent.name not in ("bin", "compat")]
+    read |= handed_on & set().union(*map(names_read_in, library))
+    assert [flag.name for flag in command.flags if flag.name not in read] == []
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_each_leftover_that_a_command_accepts_is_noted_or_refused(name, caplog):
+    caplog.set_level(logging.INFO)
+    command = importlib.import_module(f"t2t_lite.bin.{name}").COMMAND
+    required = [f"--{flag.name}=x" for flag in command.flags if flag.required]
+    own = {spelling for flag in command.flags for spelling in (flag.name, *flag.aliases)}
+    leftovers = set(command.flag_values()) - own - {"t2t_usr_dir", "registry_help"}
+    harmless = leftovers - set(legacy_flags.REFUSED)
+    command.parse([*required, *(f"--{flag}=1" for flag in harmless)])
+    assert set(re.findall(r"--([\w-]+)", caplog.text)) == harmless
+    for flag in leftovers - harmless:
+        with pytest.raises(UserError, match=f"--{flag}.*not supported"):
+            command.parse([*required, f"--{flag}={2 if 'replicas' in flag else 1}"])
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_each_flag_named_like_a_path_says_whether_it_takes_urls(name):
+    flags = importlib.import_module(f"t2t_lite.bin.{name}").COMMAND.flags
+    paths = [flag for flag in flags if flag.name.endswith(("_dir", "_path", "_to_file"))]
+    assert paths and [flag.name for flag in paths if not (flag.is_path or flag.takes_urls)] == []
 
 
 def test_absls_spellings(tmp_path):
@@ -87,4 +146,4 @@ for module in pkgutil.iter_modules(t2t_lite.bin.__path__):
 sys.exit("tensorflow" in sys.modules)
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert done.returncode == 0 and done.stdout.count("usage:") == 11, done.stderr
+    assert done.returncode == 0 and done.stdout.count("usage:") == len(COMMANDS), done.stderr
