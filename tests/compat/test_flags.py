@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from t2t_lite.bin import t2t_datagen, t2t_trainer
+from t2t_lite.bin import t2t_datagen, t2t_eval, t2t_trainer
 from t2t_lite.compat import legacy_flags
 from t2t_lite.training.settings import FIELDS
 from t2t_lite.utils.errors import UserError
@@ -69,9 +69,12 @@ def test_each_flag_of_ours_is_read(name):
     if name == "t2t_trainer":
         read |= {flag.name for flag in t2t_trainer._AUTOTUNE_FLAGS}  # In the order of a tuple.
     # These are handed on as a group, and must be read where they arrive.
-    handed_on = {*FIELDS, *(flag.name for flag in t2t_datagen.DATA_FLAGS)}
+    handed_on = {*FIELDS, *(flag.name for flag in (*t2t_datagen.DATA_FLAGS, *t2t_eval.NAME_FLAGS))}
     library = [p for p in BIN.parent.rglob("*.py") if p.parent.name not in ("bin", "compat")]
-    read |= handed_on & set().union(*map(names_read_in, library))
+    arrived = set().union(*map(names_read_in, library))
+    for flag in handed_on:
+        ending = re.sub("^(train|dev|test)_", "_", flag)  # As in f"{split}_file".
+        read |= {flag} if {flag, ending} & arrived else set()
     assert [flag.name for flag in command.flags if flag.name not in read] == []
 
 
@@ -94,6 +97,7 @@ def test_each_leftover_that_a_command_accepts_is_noted_or_refused(name, caplog):
 def test_each_flag_named_like_a_path_says_whether_it_takes_urls(name):
     flags = importlib.import_module(f"t2t_lite.bin.{name}").COMMAND.flags
     paths = [flag for flag in flags if flag.name.endswith(("_dir", "_path", "_to_file"))]
+    paths = [flag for flag in paths if flag.name not in FIELDS]  # Settings check their own.
     assert paths and [flag.name for flag in paths if not (flag.is_path or flag.takes_urls)] == []
 
 
