@@ -29,8 +29,7 @@ from t2t_lite.vocab import text_encoder, tokenizer
 logger = logging.getLogger(__name__)
 
 _FOLDER = "tasks_1-20_v1-2"
-_URL = f"http://www.thespermwhale.com/jaseweston/babi/{_FOLDER}.tar.gz"
-_SHA256 = "0364ebde659f14d11bc21744516c5ec49d3d06cb692733f66680771244998898"
+_URL = f"https://s3.amazonaws.com/text-datasets/babi_{_FOLDER}.tar.gz"
 _TITLES = """
     all-tasks single-supporting-fact two-supporting-facts three-supporting-facts two-arg-relations
     three-arg-relations yes-no-questions counting lists-sets simple-negation indefinite-knowledge
@@ -51,6 +50,9 @@ class BabiQa(QuestionAndContext2TextProblem):
     babi_task_id: Any = _ALL
     joint_training: Any = True
     """Whether to train on all tasks, whichever is evaluated."""
+    is_generate_per_split = True
+    _split_shards = {"train": 1, "eval": 1}
+    vocab_type = VocabType.TOKEN
 
     def __init__(self, was_reversed: bool = False, was_copy: bool = False) -> None:
         if was_reversed or was_copy:
@@ -59,21 +61,6 @@ class BabiQa(QuestionAndContext2TextProblem):
 
     def dataset_filename(self) -> str:
         return f"babi_qa_{self.babi_subset}_{_TASKS[self.babi_task_id]}"
-
-    @property
-    def is_generate_per_split(self) -> bool:
-        return True
-
-    @property
-    def dataset_splits(self) -> list[dict[str, Any]]:
-        return [
-            {"split": DatasetSplit.TRAIN, "shards": 1},
-            {"split": DatasetSplit.EVAL, "shards": 1},
-        ]
-
-    @property
-    def vocab_type(self) -> str:
-        return VocabType.TOKEN
 
     def get_labels_encoder(self, data_dir: Any) -> Any:
         return text_encoder.TokenTextEncoder(os.path.join(data_dir, self.vocab_filename))
@@ -99,7 +86,7 @@ class BabiQa(QuestionAndContext2TextProblem):
         # T2T leaves a file of all tasks beside them, named qa0.
         stem = "qa[1-9]*" if is_joint else _TASKS[self.babi_task_id]
         pattern = f"{_FOLDER}/{self.babi_subset}/{stem}_{part}.txt"
-        paths = downloads.fetch_members(tmp_dir, _URL, [pattern], _SHA256)
+        paths = downloads.fetch_members(tmp_dir, _URL, [pattern], f"{_FOLDER}.tar.gz")
         if is_joint and len(paths) < len(_TASKS) - 1:
             logger.warning(f"Only {len(paths)} of the 20 tasks match {pattern} in {tmp_dir}.")
         for path in paths:
@@ -158,22 +145,10 @@ class BabiQaTextTask1_10k(Text2ClassProblem):
     """
 
     babi_task_id = "qa1"
-
-    @property
-    def is_generate_per_split(self) -> bool:
-        return True
-
-    @property
-    def dataset_splits(self) -> list[dict[str, Any]]:
-        return [{"split": split, "shards": 1} for split in ("train", "eval", "test")]
-
-    @property
-    def approx_vocab_size(self) -> int:
-        return 2**8
-
-    @property
-    def num_classes(self) -> int:
-        return len(_ROOMS)
+    is_generate_per_split = True
+    _split_shards = {"train": 1, "eval": 1, "test": 1}
+    approx_vocab_size = 2**8
+    num_classes = len(_ROOMS)
 
     def class_labels(self, data_dir: Any) -> list[str]:
         return list(_ROOMS)
@@ -181,7 +156,7 @@ class BabiQaTextTask1_10k(Text2ClassProblem):
     def generate_samples(self, data_dir: Any, tmp_dir: Any, dataset_split: Any) -> Iterable[Any]:
         part = "test" if dataset_split == DatasetSplit.TEST else "train"
         member = f"{_FOLDER}/en-10k/{_TASKS[self.babi_task_id]}_{part}.txt"
-        [path] = downloads.fetch_members(tmp_dir, _URL, [member], _SHA256)
+        [path] = downloads.fetch_members(tmp_dir, _URL, [member], f"{_FOLDER}.tar.gz")
         questions = list(_questions(path))
         if part == "train":
             cut = len(questions) * 9 // 10

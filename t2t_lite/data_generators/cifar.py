@@ -12,7 +12,6 @@ from t2t_lite.utils import files, registry
 from t2t_lite.utils.errors import UserError
 
 _URL = "https://www.cs.toronto.edu/~kriz/"
-_SHA256_10 = "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd"
 _PIXEL_BYTES = 3 * 32 * 32
 _LABELS_10 = "airplane automobile bird cat deer dog frog horse ship truck"
 _LABELS_100 = """
@@ -57,7 +56,7 @@ class ImageCifar10(image_utils.Image2ClassProblem):
         stems = [f"data_batch_{i}" for i in range(1, 6)] if is_training else ["test_batch"]
         names = [f"cifar-10-batches-bin/{stem}.bin" for stem in stems]
         url = _URL + "cifar-10-binary.tar.gz"
-        return _records(downloads.fetch_members(tmp_dir, url, names, _SHA256_10), label_bytes=1)
+        return _records(downloads.fetch_members(tmp_dir, url, names), label_bytes=1)
 
     def preprocess_example(self, example: dict[str, Any], mode: str, hparams: Any) -> Any:
         if mode == DatasetSplit.TRAIN and self.augments:

@@ -17,8 +17,7 @@ from t2t_lite.utils.metrics import Metrics
 from t2t_lite.vocab.dialog_encoder import DialogEncoder, join_turns
 from t2t_lite.vocab.subword_encoder import checked_text
 
-_URL = "http://yanran.li/files/ijcnlp_dailydialog.zip"
-_SHA256 = "c641e88cbf21fd7c1b57289387f9107d33fe8685a2b37fe8066b82776535ea89"
+_URL = "https://aclanthology.org/attachments/I17-1099.Datasets.zip"
 _DAILYDIALOG_SPLITS = {"train": "train", "eval": "validation", "test": "test"}
 
 
@@ -108,9 +107,10 @@ class DialogDailydialog(DialogProblem):
 
     def generate_samples(self, data_dir: Any, tmp_dir: Any, dataset_split: Any) -> Iterator[Any]:
         split = _DAILYDIALOG_SPLITS[dataset_split]
-        [inner] = downloads.fetch_members(
-            tmp_dir, _URL, [f"ijcnlp_dailydialog/{split}.zip"], _SHA256
-        )
+        url, top = _URL, "EMNLP_dataset"
+        if files.glob("ijcnlp_dailydialog*", tmp_dir):  # A copy from the authors' former site.
+            url, top = "ijcnlp_dailydialog.zip", "ijcnlp_dailydialog"
+        [inner] = downloads.fetch_members(tmp_dir, url, [f"{top}/{split}.zip"])
         folder = inner.removesuffix(f"{split}.zip")
         if not files.exists(path := f"{folder}{split}/dialogues_{split}.txt"):
             downloads.extract(inner, folder)

@@ -7,7 +7,7 @@ from t2t_lite.data_generators import image_utils
 from t2t_lite.readers import downloads, picture_folders
 from t2t_lite.utils import registry
 
-_URL = "http://efrosgans.eecs.berkeley.edu/pix2pix/datasets/facades.tar.gz"
+_URL = "https://efrosgans.eecs.berkeley.edu/pix2pix/datasets/facades.tar.gz"
 
 
 @registry.register_problem

@@ -278,7 +278,10 @@ def _replace_data(
         reading_log.recording(settings["encoding"]) as log,
     ):
         problem.forget_encoders()
+        job.watch(problem.named_files())
         write()
+        if not changes.is_open:
+            raise UserError(f"Files in {request.data_dir} were deleted meanwhile. Run it again.")
         manifest = inventory.take_inventory(
             problem,
             request.folders,
@@ -287,6 +290,10 @@ def _replace_data(
             log=log,
             learned=changes.new_vocabularies,
         )
+        for source in manifest.sources:
+            path = files.absolute(resolve_source(source, request.folders))
+            if job.watched.get(path, source["sha256"]) != source["sha256"]:
+                raise UserError(f"{path} changed while it was being read. Run t2t-datagen again.")
         manifest.write(request.data_dir, problem.dataset_filename())
     counts = (f"{split['examples']:,} {label}" for label, split in manifest.splits.items())
     logger.info(f"Wrote {', '.join(counts)} examples.")

@@ -15,33 +15,18 @@ from t2t_lite.utils import files, registry
 class SentimentIMDB(Text2ClassProblem):
     """The sentiment of IMDB reviews, 8k subwords. The published test set is the dev split."""
 
-    URL = "http://ai.stanford.edu/~amaas/data/sentiment/aclImdb_v1.tar.gz"
-
-    @property
-    def is_generate_per_split(self) -> bool:
-        return True
-
-    @property
-    def dataset_splits(self) -> list[dict[str, Any]]:
-        return [
-            {"split": DatasetSplit.TRAIN, "shards": 10},
-            {"split": DatasetSplit.EVAL, "shards": 1},
-        ]
-
-    @property
-    def approx_vocab_size(self) -> int:
-        return 2**13
-
-    @property
-    def num_classes(self) -> int:
-        return 2
+    URL = "https://ai.stanford.edu/~amaas/data/sentiment/aclImdb_v1.tar.gz"
+    is_generate_per_split = True
+    _split_shards = {"train": 10, "eval": 1}
+    approx_vocab_size = 2**13
+    num_classes = 2
 
     def class_labels(self, data_dir: Any) -> list[str]:
         return ["neg", "pos"]
 
     def doc_generator(self, imdb_dir: str, dataset: str, include_label: bool = False) -> Iterator:
         for label, name in ((True, "pos"), (False, "neg")):
-            for path in files.glob(os.path.join(imdb_dir, dataset, name, "*.txt")):
+            for path in files.glob("*.txt", os.path.join(imdb_dir, dataset, name)):
                 # Unrecorded: the manifest would otherwise list 50,000 files.
                 with reading_log.recording():
                     text = "\n".join(read_lines(path)).strip()
@@ -58,9 +43,7 @@ class SentimentIMDB(Text2ClassProblem):
 class SentimentIMDBCharacters(SentimentIMDB):
     """The sentiment of IMDB reviews, byte by byte."""
 
-    @property
-    def vocab_type(self) -> str:
-        return VocabType.CHARACTER
+    vocab_type = VocabType.CHARACTER
 
     def global_task_id(self) -> int:
         return TaskID.EN_CHR_SENT

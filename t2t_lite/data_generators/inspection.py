@@ -67,12 +67,11 @@ def read_splits(problem: Any, data_dir: str, spec: TaskSpec) -> dict[str, SplitR
 
 def stored_examples(problem: Any, path: str) -> Iterator[dict[str, list[Any]]]:
     """With `_rev` and `_copy` applied, but not `preprocess_example`."""
-    from google.protobuf.message import DecodeError
 
     for number, record in enumerate(tfrecord.read_records(path), 1):
         try:
             features = example.parse_example(record)
-        except DecodeError:
+        except UserError:
             raise UserError(f"{path}: record {number} is not a tf.train.Example.") from None
         if "image/class/label" in features:
             features.setdefault("targets", features.pop("image/class/label"))

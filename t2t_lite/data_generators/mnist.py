@@ -17,13 +17,7 @@ from t2t_lite.utils import files, registry
 from t2t_lite.utils.errors import UserError
 
 _URL = "https://storage.googleapis.com/cvdf-datasets/mnist/"
-_FASHION_URL = "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/"
-_SHA256 = {
-    "train-images": "440fcabf73cc546fa21475e81ea370265605f56be210a4024d2ca8f203523609",
-    "train-labels": "3552534a0a558bbed6aed32b30c495cca23d567ec52cac8be1a0730e8010255c",
-    "t10k-images": "8d422c7b0a1c1c79245a5bcf07fe86e33eeafee792b84584aec276f5a2dbc4e6",
-    "t10k-labels": "f7ae60f92e00ec6debd23a6088c31dbd2371eca3ffa0defaefb259924204aec6",
-}
+_FASHION_URL = "https://storage.googleapis.com/tensorflow/tf-keras-datasets/"
 _HELD_OUT = 5000
 
 
@@ -43,10 +37,9 @@ def _read_idx(path: str, rank: int) -> np.ndarray:
 def _load(tmp_dir: Any, training: bool, fashion: bool = False) -> tuple[np.ndarray, np.ndarray]:
     arrays = []
     for kind, rank in (("images", 3), ("labels", 1)):
-        stem = f"{'train' if training else 't10k'}-{kind}"
-        name = f"{stem}-idx{rank}-ubyte.gz"
+        name = f"{'train' if training else 't10k'}-{kind}-idx{rank}-ubyte.gz"
         source = (f"fashion-{name}", _FASHION_URL + name) if fashion else (name, _URL + name)
-        path = downloads.maybe_download(tmp_dir, *source, None if fashion else _SHA256[stem])
+        path = downloads.maybe_download(tmp_dir, *source)
         arrays.append(_read_idx(path, rank))
     return arrays[0][..., None], arrays[1]
 
@@ -64,10 +57,7 @@ def mnist_generator(
 
 class _TenGreyClasses(image_utils.Image2ClassProblem):
     num_channels, image_shape, is_small, train_shards = 1, (28, 28), True, 10
-
-    @property
-    def num_classes(self) -> int:
-        return 10
+    num_classes: Any = 10
 
     @property
     def class_labels(self) -> list[str]:

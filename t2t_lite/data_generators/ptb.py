@@ -14,31 +14,17 @@ from t2t_lite.vocab import encoder_base, text_encoder
 
 logger = logging.getLogger(__name__)
 
-PTB_URL = "http://www.fit.vutbr.cz/~imikolov/rnnlm/simple-examples.tgz"
+PTB_URL = "https://dataset.bj.bcebos.com/imikolov%2Fsimple-examples.tgz"
 
 
 @registry.register_problem
 class LanguagemodelPtb10k(Text2SelfProblem):
     """Penn Treebank words, with T2T's vocabulary, which reserves no ids."""
 
-    @property
-    def is_generate_per_split(self) -> bool:
-        return True
-
-    @property
-    def dataset_splits(self) -> list[dict[str, Any]]:
-        return [
-            {"split": DatasetSplit.TRAIN, "shards": 10},
-            {"split": DatasetSplit.EVAL, "shards": 1},
-        ]
-
-    @property
-    def vocab_type(self) -> str:
-        return VocabType.TOKEN
-
-    @property
-    def vocab_filename(self) -> str:
-        return "vocab.lmptb.10000"
+    is_generate_per_split = True
+    _split_shards = {"train": 10, "eval": 1}
+    vocab_type = VocabType.TOKEN
+    vocab_filename: Any = "vocab.lmptb.10000"
 
     def generate_samples(self, data_dir: Any, tmp_dir: Any, dataset_split: Any) -> Iterable[Any]:
         path = os.path.join(data_dir, self.vocab_filename)
@@ -59,7 +45,7 @@ class LanguagemodelPtb10k(Text2SelfProblem):
     def _lines(self, tmp_dir: str, part: str, ending: str = text_encoder.EOS) -> Iterator[str]:
         kind = "char." if self.vocab_type == VocabType.CHARACTER else ""
         member = f"simple-examples/data/ptb.{kind}{part}.txt"
-        (path,) = downloads.fetch_members(tmp_dir, PTB_URL, [member])
+        (path,) = downloads.fetch_members(tmp_dir, PTB_URL, [member], "simple-examples.tgz")
         return (" ".join(f"{line} {ending}".split()) for line in txt_line_iterator(path))
 
 
@@ -67,13 +53,11 @@ class LanguagemodelPtb10k(Text2SelfProblem):
 class LanguagemodelPtb10kReservedIds(LanguagemodelPtb10k):
     """Penn Treebank words, with ids for padding and EOS, so that every word is scored."""
 
+    oov_token = "<unk>"
+
     @property
     def vocab_filename(self) -> str:
         return f"vocab.{self.dataset_filename()}.tokens"
-
-    @property
-    def oov_token(self) -> str:
-        return "<unk>"
 
     def _store_words(self, words: list[str], path: str) -> None:
         text_encoder.TokenTextEncoder(None, vocab_list=words).store_to_file(path)
@@ -86,6 +70,4 @@ class LanguagemodelPtb10kReservedIds(LanguagemodelPtb10k):
 class LanguagemodelPtbCharacters(LanguagemodelPtb10k):
     """Penn Treebank, byte by byte."""
 
-    @property
-    def vocab_type(self) -> str:
-        return VocabType.CHARACTER
+    vocab_type = VocabType.CHARACTER

@@ -44,33 +44,33 @@ class Text2TextProblem(Problem):
 
     _pretrained: str | None = None
     """The model whose tokenizer makes the data, or "" for none. If None, the manifest knows."""
+    is_generate_per_split: Any = False
+    """Whether `generate_samples` is called for each split.
+
+    If not, it is called once, for TRAIN, and the splits share its samples as they do shards.
+    """
+    _split_shards: Mapping[str, int] = {DatasetSplit.TRAIN: 100, DatasetSplit.EVAL: 1}
+    vocab_type: Any = VocabType.SUBWORD
+    approx_vocab_size: Any = 2**15
+    oov_token: Any = None
+    """The entry of a token vocabulary that stands for unknown words."""
+    max_samples_for_vocab: Any = None
+    max_subtoken_length: Any = 200
+    """Subwords are shorter than this."""
+    use_vocab_from_other_problem: Any = None
+    packed_length: Any = None
+    """If set, several examples are stored in each row of up to this many ids."""
+    packed_spacing: Any = 0
+    already_shuffled: Any = False
+    """If true, the shards keep the samples' order."""
+    inputs_prefix: Any = ""
+    targets_prefix: Any = ""
+    has_inputs: Any = True
+    batch_size_means_tokens: Any = True
 
     def generate_samples(self, data_dir: Any, tmp_dir: Any, dataset_split: Any) -> Iterable[Any]:
         """Yields {"inputs": text, "targets": text}."""
         raise UserError(f"The problem {self.name} needs a generate_samples method.")
-
-    @property
-    def is_generate_per_split(self) -> bool:
-        """Whether `generate_samples` is called for each split.
-
-        If not, it is called once, for TRAIN, and the splits share its samples as they do shards.
-        """
-        return False
-
-    @property
-    def dataset_splits(self) -> list[dict[str, Any]]:
-        return [
-            {"split": DatasetSplit.TRAIN, "shards": 100},
-            {"split": DatasetSplit.EVAL, "shards": 1},
-        ]
-
-    @property
-    def vocab_type(self) -> str:
-        return VocabType.SUBWORD
-
-    @property
-    def approx_vocab_size(self) -> int:
-        return 2**15
 
     @property
     def additional_reserved_tokens(self) -> list[str]:
@@ -78,52 +78,8 @@ class Text2TextProblem(Problem):
         return []
 
     @property
-    def oov_token(self) -> str | None:
-        """The entry of a token vocabulary that stands for unknown words."""
-        return None
-
-    @property
-    def max_samples_for_vocab(self) -> int | None:
-        return None
-
-    @property
-    def max_subtoken_length(self) -> int | None:
-        """Subwords are shorter than this."""
-        return 200
-
-    @property
-    def use_vocab_from_other_problem(self) -> Any:
-        return None
-
-    @property
-    def packed_length(self) -> int | None:
-        """If set, several examples are stored in each row of up to this many ids."""
-        return None
-
-    @property
-    def packed_spacing(self) -> int:
-        return 0
-
-    @property
-    def already_shuffled(self) -> bool:
-        """If true, the shards keep the samples' order."""
-        return False
-
-    @property
-    def inputs_prefix(self) -> str:
-        return ""
-
-    @property
-    def targets_prefix(self) -> str:
-        return ""
-
-    @property
-    def has_inputs(self) -> bool:
-        return True
-
-    @property
-    def batch_size_means_tokens(self) -> bool:
-        return True
+    def dataset_splits(self) -> list[dict[str, Any]]:
+        return [{"split": split, "shards": count} for split, count in self._split_shards.items()]
 
     @property
     def vocab_filename(self) -> str:

@@ -37,6 +37,7 @@ from t2t_lite.readers.text_lines import read_lines
 from t2t_lite.utils import errors, files, registry
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.features import ModalityType
+from t2t_lite.utils.jobs import current_job
 from t2t_lite.utils.metrics import Metrics
 from t2t_lite.vocab import text_encoder
 from t2t_lite.vocab.subword_encoder import checked_text
@@ -72,9 +73,7 @@ __all__ = [
 class Text2SelfProblem(Text2TextProblem):
     """A language model's text. `generate_samples` yields {"targets": text}."""
 
-    @property
-    def has_inputs(self) -> bool:
-        return False
+    has_inputs: Any = False
 
 
 class QuestionAndContext2TextProblem(Text2TextProblem):
@@ -195,9 +194,7 @@ def _input_texts(sample: Any) -> list[str]:
 class Text2RealProblem(Text2TextProblem):
     """Regression. `generate_samples` yields {"inputs": text, "targets": [float] * ntasks}."""
 
-    @property
-    def ntasks(self) -> int:
-        return 1
+    ntasks: Any = 1
 
     def generate_text_for_vocab(self, data_dir: Any, tmp_dir: Any) -> Iterable[str]:
         return self._training_texts(["inputs"], data_dir, tmp_dir)
@@ -238,18 +235,13 @@ class Text2textTmpdir(Text2TextProblem):
 
     TRAIN_FILES = ("inputs.train.txt", "targets.train.txt")
     EVAL_FILES = ("inputs.eval.txt", "targets.eval.txt")
-
-    @property
-    def is_generate_per_split(self) -> bool:
-        return True
-
-    @property
-    def _tmp_dir_override(self) -> str | None:
-        return None
+    is_generate_per_split: Any = True
+    _tmp_dir_override: Any = None
 
     def generate_samples(self, data_dir: Any, tmp_dir: Any, dataset_split: Any) -> Iterable[Any]:
         names = self.TRAIN_FILES if dataset_split == DatasetSplit.TRAIN else self.EVAL_FILES
         source, target = (_plain_or_gz(self._tmp_dir_override or tmp_dir, name) for name in names)
+        current_job().watch([source, target])
         return text_iterators.whole_pairs(source, target)
 
 
@@ -272,13 +264,8 @@ class Text2TextRemotedir(Text2textTmpdir):
 class Text2textTmpdirTokens(Text2textTmpdir):
     """`text2text_tmpdir` with the words of tmp_dir/vocab.txt as its vocabulary."""
 
-    @property
-    def vocab_type(self) -> str:
-        return VocabType.TOKEN
-
-    @property
-    def oov_token(self) -> str:
-        return "<UNK>"
+    vocab_type: Any = VocabType.TOKEN
+    oov_token: Any = "<UNK>"
 
     def generate_samples(self, data_dir: Any, tmp_dir: Any, dataset_split: Any) -> Iterable[Any]:
         path = os.path.join(data_dir, self.vocab_filename)
@@ -299,9 +286,7 @@ def _listed_tokens(path: str) -> Iterator[str]:
 class _ShardPerTask(Text2TextProblem):
     """Task k writes the k-th shard, counting through the splits. It shuffles only that shard."""
 
-    @property
-    def multiprocess_generate(self) -> bool:
-        return True
+    multiprocess_generate: Any = True
 
     @property
     def num_generate_tasks(self) -> int:
@@ -371,6 +356,12 @@ class DistributedText2TextProblem(_ShardPerTask):
 class ChoppedTextProblem(_ShardPerTask):
     """A language model's text files, run together and cut into rows of `sequence_length` ids."""
 
+    remainder_policy: Any = "pad"
+    """What becomes of each shard's last, short row: "pad" or "drop"."""
+    max_chars_for_vocab: Any = 10**7
+    max_dev_chars: Any = 10**7
+    has_inputs: Any = False
+
     def train_text_filepaths(self, tmp_dir: Any) -> list[str]:
         raise UserError(f"The problem {self.name} needs a train_text_filepaths method.")
 
@@ -382,29 +373,12 @@ class ChoppedTextProblem(_ShardPerTask):
         raise UserError(f"The problem {self.name} needs a sequence_length property.")
 
     @property
-    def remainder_policy(self) -> str:
-        """What becomes of each shard's last, short row: "pad" or "drop"."""
-        return "pad"
-
-    @property
-    def max_chars_for_vocab(self) -> int:
-        return 10**7
-
-    @property
-    def max_dev_chars(self) -> int:
-        return 10**7
-
-    @property
     def num_train_shards(self) -> int:
         return self.dataset_splits[0]["shards"]
 
     @property
     def num_dev_shards(self) -> int:
         return self.dataset_splits[1]["shards"]
-
-    @property
-    def has_inputs(self) -> bool:
-        return False
 
     def max_length(self, model_hparams: Any) -> int:
         return model_hparams.split_to_length or self.sequence_length

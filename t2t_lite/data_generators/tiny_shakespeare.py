@@ -10,7 +10,6 @@ from t2t_lite.readers.text_lines import read_lines
 from t2t_lite.utils import registry
 
 _URL = "https://raw.githubusercontent.com/karpathy/char-rnn/master/data/tinyshakespeare/input.txt"
-_SHA256 = "86c4e6aa9db7c042ec79f339dcb96d42b0075e16b8fc2e86bf0ca57e2dc565ed"
 _CHARACTERS = 255  # With EOS, the usual max_length.
 
 
@@ -18,23 +17,12 @@ _CHARACTERS = 255  # With EOS, the usual max_length.
 class LanguagemodelTinyShakespeare(Text2SelfProblem):
     """Tiny Shakespeare, byte by byte, in runs of 255 characters; the last tenth is for dev."""
 
-    @property
-    def is_generate_per_split(self) -> bool:
-        return True
-
-    @property
-    def dataset_splits(self) -> list[dict[str, Any]]:
-        return [
-            {"split": DatasetSplit.TRAIN, "shards": 4},
-            {"split": DatasetSplit.EVAL, "shards": 1},
-        ]
-
-    @property
-    def vocab_type(self) -> str:
-        return VocabType.CHARACTER
+    is_generate_per_split = True
+    _split_shards = {"train": 4, "eval": 1}
+    vocab_type = VocabType.CHARACTER
 
     def generate_samples(self, data_dir: Any, tmp_dir: Any, dataset_split: Any) -> Iterable[Any]:
-        path = downloads.maybe_download(tmp_dir, "input.txt", _URL, _SHA256)
+        path = downloads.maybe_download(tmp_dir, "input.txt", _URL)
         text = "".join(line + "\n" for line in read_lines(path))
         cut = len(text) * 9 // 10
         part = text[:cut] if dataset_split == DatasetSplit.TRAIN else text[cut:]

@@ -24,6 +24,9 @@ _STAMP_VERSION = 1
 class TranslateProblem(Text2TextProblem):
     """Override `source_data_files`. The vocabulary comes from a sample of each training file."""
 
+    is_generate_per_split = True
+    datatypes_to_clean: Any = None
+
     def source_data_files(self, dataset_split: Any) -> Sequence[Any]:
         """A list of [url, (source file, target file)], naming files in the archive at the URL.
 
@@ -33,14 +36,6 @@ class TranslateProblem(Text2TextProblem):
 
     def vocab_data_files(self) -> Sequence[Any]:
         return self.source_data_files(DatasetSplit.TRAIN)
-
-    @property
-    def is_generate_per_split(self) -> bool:
-        return True
-
-    @property
-    def datatypes_to_clean(self) -> Sequence[str] | None:
-        return None
 
     def generate_samples(
         self,
@@ -120,12 +115,12 @@ def _pairs(tmp_dir: PathLike, url: str, names: Sequence[Any]) -> Iterator[Sequen
         for path in downloads.fetch_members(tmp_dir, url, names[3:]):
             yield from _tsv_pairs(path, names[1:3])
         return
-    files = [text_lines.whole_file(path) for path in downloads.fetch_members(tmp_dir, url, names)]
-    if len(files) != 2:
+    sides = [text_lines.whole_file(path) for path in downloads.fetch_members(tmp_dir, url, names)]
+    if len(sides) != 2:
         raise UserError(f"Expected one source file and one target file, not {names}.")
     is_sgm = all(name.endswith("sgm") for name in names)
     for _, pair in text_iterators.whole_rows(
-        files, _segments if is_sgm else text_iterators.stripped
+        sides, _segments if is_sgm else text_iterators.stripped
     ):
         yield pair
 

@@ -12,7 +12,7 @@ def _corpus(url: str, stem: str, suffix: str = "") -> list[Any]:
     return [url, (f"{stem}.en{suffix}", f"{stem}.fr{suffix}")]
 
 
-_STATMT = "http://www.statmt.org/"
+_STATMT = "https://www.statmt.org/"
 _TRAIN = [
     _corpus(_STATMT + "wmt13/training-parallel-commoncrawl.tgz", "commoncrawl.fr-en"),
     _corpus(_STATMT + "wmt13/training-parallel-europarl-v7.tgz", "training/europarl-v7.fr-en"),
@@ -20,7 +20,7 @@ _TRAIN = [
     _corpus(_STATMT + "wmt10/training-giga-fren.tar", "giga-fren.release2.fixed", ".gz"),
     _corpus(_STATMT + "wmt13/training-parallel-un.tgz", "un/undoc.2000.fr-en"),
 ]
-_DEV = [_corpus("http://data.statmt.org/wmt17/translation-task/dev.tgz", "dev/newstest2013")]
+_DEV = [_corpus("https://data.statmt.org/wmt17/translation-task/dev.tgz", "dev/newstest2013")]
 
 
 @registry.register_problem

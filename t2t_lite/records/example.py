@@ -13,6 +13,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from google.protobuf.message import DecodeError
 
 from t2t_lite.utils.errors import ExampleError
 
@@ -172,7 +173,10 @@ def _feature_head(name: str, kind: str, size: int) -> bytes:
 
 def parse_example(record: bytes) -> dict[str, list[Any]]:
     """A serialized Example as a dict of lists."""
-    features = example_class().FromString(record).features.feature
+    try:
+        features = example_class().FromString(record).features.feature
+    except DecodeError:
+        raise ExampleError(f"a record is not a tf.train.Example: {record!r:.60}") from None
     kinds = ((name, features[name].WhichOneof("kind")) for name in sorted(features))
     return {name: getattr(features[name], kind).value[:] if kind else [] for name, kind in kinds}
 

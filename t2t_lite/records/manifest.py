@@ -127,7 +127,7 @@ def resolve_source(source: Mapping[str, Any], folders: Mapping[str, str]) -> str
 def fingerprints(paths: Iterable[str], folders: Mapping[str, str]) -> list[dict[str, Any]]:
     return [
         {**locate(path, folders), "bytes": files.size(path), "sha256": files.sha256_file(path)}
-        for path in sorted(filter(_is_file, paths))
+        for path in sorted(filter(files.is_file, paths))
     ]
 
 
@@ -137,14 +137,9 @@ def changed_sources(sources: Iterable[Mapping[str, Any]], folders: Mapping[str, 
     return [
         path
         for path, source in found
-        if _is_file(path)
+        if files.is_file(path)
         and (files.size(path) != source["bytes"] or files.sha256_file(path) != source["sha256"])
     ]
-
-
-def _is_file(path: str) -> bool:
-    """Not a pipe, which cannot be read twice."""
-    return files.exists(path) if files.is_remote(path) else os.path.isfile(path)
 
 
 class DamagedDataError(UserError):

@@ -14,6 +14,7 @@ from t2t_lite.utils.files import PathLike
 
 HEADER_BYTES, FOOTER_BYTES = 12, 4
 _TAIL_BYTES = 1 << 16
+_TRUSTED_LENGTH = 1 << 22
 
 
 class DamagedShardError(UserError):
@@ -52,6 +53,8 @@ def read_records(path: PathLike, offset: int = 0, number: int = 1) -> Iterator[b
             length = int.from_bytes(header[:8], "little")
             if header != headers(length):
                 raise _damaged(path, number, "has a wrong length checksum")
+            if length > _TRUSTED_LENGTH and stream.tell() + length > files.size(path):
+                raise _damaged(path, number, "is cut short")  # Reading would allocate it all.
             record, footer = stream.read(length), stream.read(FOOTER_BYTES)
             if len(footer) < FOOTER_BYTES:
                 raise _damaged(path, number, "is cut short")

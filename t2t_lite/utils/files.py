@@ -1,49 +1,54 @@
-"""Files by path or URL, which are either whole or absent."""
+"""Files by path or by any URL that fsspec knows, which are either whole or absent."""
 
 import glob as local_glob
 import hashlib
 import json
 import os
-import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import IO, Any
 
 from t2t_lite.utils.errors import UserError
 
 PathLike = str | os.PathLike[str]
 
+_BUCKET_STORES = ("s3://", "s3a://", "gs://", "gcs://", "az://", "abfs://", "abfss://")
+
 
 @contextmanager
-def atomic_write(path: PathLike, mode: str = "w") -> Iterator[IO[Any]]:
-    """Opens a scratch file that replaces `path` only if the block succeeds. Text is UTF-8, LF."""
-    text: dict[str, Any] = {} if "b" in mode else {"encoding": "utf-8", "newline": "\n"}
-    if not is_remote(path) and os.path.exists(path) and not os.path.isfile(path):
-        # /dev/stdout and pipes cannot be replaced; a folder fails here with the right error.
-        with open(path, mode, **text) as stream:
-            yield stream
-        return
+def replacing(path: PathLike) -> Iterator[str]:
+    """Yields a scratch path, whose file replaces `path` only if the block succeeds."""
     target = os.fspath(path) if is_remote(path) else os.path.realpath(path)
     folder, name = os.path.split(target)
     make_folder(folder)
     scratch = f"{folder}/.{name[:100]}.{uuid.uuid4().hex[:8]}.incomplete"
     try:
-        with (_file_system(path).open if is_remote(path) else open)(
-            scratch, mode, **text
-        ) as stream:
-            yield stream
-            if not is_remote(path):
-                stream.flush()
-                os.fsync(stream.fileno())
+        yield scratch
         move(scratch, target)
     except OSError as error:
-        if error.errno and not error.filename:  # A full disk is reported without a file's name.
+        if error.errno and error.filename in (None, scratch):  # A full disk names no file.
             error.filename = os.fspath(path)
         raise
     finally:
-        remove(scratch)
+        if exists(scratch):
+            remove(scratch)
+
+
+@contextmanager
+def atomic_write(path: PathLike, mode: str = "w") -> Iterator[IO[Any]]:
+    """Opens a scratch file that replaces `path` only if the block succeeds. Text is UTF-8, LF."""
+    text: dict[str, Any] = {} if "b" in mode else {"encoding": "utf-8", "newline": "\n"}
+    if os.path.exists(path) and not os.path.isfile(path):
+        # /dev/stdout and pipes cannot be replaced; a folder fails here with the right error.
+        with open(path, mode, **text) as stream:
+            yield stream
+        return
+    with replacing(path) as scratch, open_binary(scratch, mode, **text) as stream:
+        yield stream
+        if not is_remote(path):
+            stream.flush()
+            os.fsync(stream.fileno())
 
 
 def write_json(path: PathLike, value: Any) -> None:
@@ -54,7 +59,7 @@ def write_json(path: PathLike, value: Any) -> None:
 
 def read_json(path: PathLike) -> Any:
     try:
-        return json.loads(Path(path).read_bytes())
+        return json.loads(read_bytes(path))
     except json.JSONDecodeError as error:
         cause = f"line {error.lineno}: not valid JSON ({error.msg})"
     except UnicodeDecodeError:
@@ -77,11 +82,14 @@ def is_remote(path: PathLike) -> bool:
     return "://" in os.fspath(path)
 
 
-def _file_system(path: PathLike) -> Any:
+def _system(path: PathLike) -> tuple[Any, str]:
+    """The path's file system, and the path as that takes it."""
     import fsspec
 
+    if not is_remote(path):  # After "./", neither "~" nor "file:" has a meaning.
+        return fsspec.filesystem("file"), os.path.join(".", path)
     try:
-        return fsspec.core.url_to_fs(os.fspath(path), use_listings_cache=False)[0]
+        return fsspec.core.url_to_fs(os.fspath(path), use_listings_cache=False)
     except (ImportError, ValueError) as error:
         raise UserError(
             f"Cannot open {path}: {error}. gs:// needs `pip install gcsfs`, s3:// `s3fs`."
@@ -92,12 +100,11 @@ def absolute(path: PathLike) -> str:
     return os.fspath(path) if is_remote(path) else os.path.abspath(os.path.expanduser(path))
 
 
-def open_binary(path: PathLike) -> IO[bytes]:
-    return _file_system(path).open(os.fspath(path), "rb") if is_remote(path) else open(path, "rb")
-
-
-def open_for_writing(path: PathLike) -> IO[bytes]:
-    return _file_system(path).open(os.fspath(path), "wb") if is_remote(path) else open(path, "wb")
+def open_binary(path: PathLike, mode: str = "rb", **text: Any) -> IO[bytes]:
+    if not is_remote(path):
+        return open(path, mode, **text)  # fsspec's local files seek, which a pipe cannot.
+    system, inner = _system(path)
+    return system.open(inner, mode, **text)
 
 
 def read_bytes(path: PathLike) -> bytes:
@@ -110,70 +117,80 @@ def write_bytes(path: PathLike, content: bytes) -> None:
         stream.write(content)
 
 
+def _kind(path: PathLike) -> str | None:
+    """fsspec's own `exists` and `isfile` answer False to Ctrl-C."""
+    system, inner = _system(path)
+    with suppress(OSError, ValueError):
+        return system.info(inner)["type"] if os.fspath(path) else None
+    return None
+
+
 def exists(path: PathLike) -> bool:
-    return _file_system(path).exists(os.fspath(path)) if is_remote(path) else os.path.exists(path)
+    return _kind(path) is not None
+
+
+def is_file(path: PathLike) -> bool:
+    """Neither a folder nor a pipe."""
+    return _kind(path) == "file"
 
 
 def size(path: PathLike) -> int:
-    return _file_system(path).size(os.fspath(path)) if is_remote(path) else os.path.getsize(path)
+    system, inner = _system(path)
+    return system.size(inner)
 
 
 def sha256_file(path: PathLike) -> str:
-    digest = hashlib.sha256()
+    return checksum(path, "sha256")
+
+
+def checksum(path: PathLike, algorithm: str) -> str:
     with open_binary(path) as stream:
-        while block := stream.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
+        return hashlib.file_digest(stream, algorithm).hexdigest()  # type: ignore[call-overload]
 
 
 def names_in(folder: PathLike) -> list[str]:
     """The sorted names in a folder; none if it is missing."""
-    try:
-        if not is_remote(folder):
-            return sorted(os.listdir(folder or "."))
-        paths = _file_system(folder).ls(os.fspath(folder), detail=False)
-    except FileNotFoundError:
-        return []
-    return sorted(os.path.basename(path.rstrip("/")) for path in paths)
+    system, inner = _system(folder)
+    with suppress(FileNotFoundError):
+        return sorted(os.path.basename(p.rstrip("/")) for p in system.ls(inner, detail=False))
+    return []
 
 
-def glob(pattern: PathLike) -> list[str]:
-    """The sorted matches. A file that has this very name wins over its reading as a pattern."""
-    pattern = os.fspath(pattern)
-    if exists(pattern):
-        return [pattern]
-    if not is_remote(pattern):
-        return sorted(local_glob.glob(pattern))
-    system = _file_system(pattern)
-    return sorted(system.unstrip_protocol(path) for path in system.glob(pattern))
+def glob(pattern: PathLike, folder: PathLike = "") -> list[str]:
+    """The sorted matches in `folder`, whose name is no pattern. A file of this very name wins."""
+    if exists(path := os.path.join(folder, pattern)):
+        return [path]
+    escaped = os.path.join(local_glob.escape(os.fspath(folder)), pattern)
+    if not is_remote(path):
+        return sorted(local_glob.glob(escaped))  # As in a shell, hidden files are no matches.
+    system, inner = _system(escaped)
+    return sorted(map(system.unstrip_protocol, system.glob(inner)))
 
 
 def make_folder(folder: PathLike) -> None:
-    if is_remote(folder):
-        _file_system(folder).makedirs(os.fspath(folder), exist_ok=True)
-    else:
-        os.makedirs(folder or ".", exist_ok=True)
+    # Buckets have no folders, and asking for one would create a misspelt bucket.
+    if not os.fspath(folder).startswith(_BUCKET_STORES):
+        system, inner = _system(folder)
+        system.makedirs(inner, exist_ok=True)
 
 
 def move(source: PathLike, target: PathLike) -> None:
+    """Moves a file or a folder; in one step, unless it is remote."""
     if is_remote(source):
-        _file_system(source).mv(os.fspath(source), os.fspath(target))
+        system, inner = _system(source)
+        system.mv(inner, os.fspath(target), recursive=not is_file(source))
     else:
         os.replace(source, target)
 
 
 def remove(path: PathLike) -> None:
     """Deletes a file, if it is there."""
+    system, inner = _system(path)
     with suppress(FileNotFoundError):
-        if is_remote(path):
-            _file_system(path).rm_file(os.fspath(path))
-        else:
-            os.remove(path)
+        system.rm_file(inner)
 
 
 def remove_folder(folder: PathLike) -> None:
+    system, inner = _system(folder)
     with suppress(FileNotFoundError):
-        if is_remote(folder):
-            _file_system(folder).rm(os.fspath(folder), recursive=True)
-        else:
-            shutil.rmtree(folder)
+        system.rm(inner, recursive=True)

@@ -15,6 +15,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Protocol
 
+from t2t_lite.utils import files
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.streams import Task, peek
 
@@ -22,7 +23,9 @@ DEFAULT_SEED = 429459
 MAX_FED_BY_ONE_READER = 8
 """One Python generator cannot keep more workers than this busy."""
 
+_GRACE_SECONDS = 5
 _function: Any = None
+_is_calling = _is_stopped = False
 
 
 def available_cores() -> int:
@@ -51,6 +54,13 @@ class Job:
     on_new_vocabulary: Callable[[str], None] | None = None
     written: list[Any] = dataclasses.field(default_factory=list)
     """A `shards.Written` for each set of shards, which spares reading them for the manifest."""
+    watched: dict[str, str] = dataclasses.field(default_factory=dict)
+    """The SHA-256 of input files before they were first read."""
+
+    def watch(self, paths: Iterable[str]) -> None:
+        """Has the job fail if one of these files is different at its end."""
+        for path in filter(files.is_file, set(map(files.absolute, paths)) - self.watched.keys()):
+            self.watched[path] = files.sha256_file(path)
 
 
 _active: ContextVar[Job | None] = ContextVar("job", default=None)
@@ -83,26 +93,31 @@ def ordered_map(function: Callable[[Any], Any], items: Iterable[Any], processes:
     import multiprocessing
     from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 
-    processes = len(head)
+    processes, others = len(head), set(multiprocessing.active_children())
     pool = ProcessPoolExecutor(processes, multiprocessing.get_context("fork"), _start, (function,))
     waiting: collections.deque[Any] = collections.deque()
+    workers: set[Any] = set()
     try:
         with warnings.catch_warnings():
             # Python warns of forking beside threads, such as TensorFlow's; workers use none.
             warnings.simplefilter("ignore", DeprecationWarning)
             waiting.append(pool.submit(_call, next(items)))
+        workers = set(multiprocessing.active_children()) - others
         for item in items:
             waiting.append(pool.submit(_call, item))
             if len(waiting) > 2 * processes:
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()
+        workers.clear()
     except BrokenProcessPool:
         raise UserError(
             "A worker process died, perhaps for lack of memory. "
             "Try again with a smaller --num_concurrent_processes."
         ) from None
     finally:
+        for worker in workers:  # Otherwise a failure would wait for the tasks in progress.
+            worker.terminate()
         pool.shutdown(cancel_futures=True)
 
 
@@ -110,7 +125,17 @@ def _start(function: Callable[[Any], Any]) -> None:
     global _function
     _function = function
     threading.Thread(target=_die_with_parent, daemon=True).start()
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends a worker without a traceback.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _stop)
+
+
+def _stop(number: int, frame: Any) -> None:
+    """Gives up the task. A worker that died while sending a result would hang its pool."""
+    global _is_stopped
+    was_stopped, _is_stopped = _is_stopped, True
+    signal.alarm(_GRACE_SECONDS)
+    if _is_calling and not was_stopped:
+        raise KeyboardInterrupt
 
 
 def _die_with_parent() -> None:
@@ -122,4 +147,11 @@ def _die_with_parent() -> None:
 
 
 def _call(item: Any) -> Any:
-    return _function(item)
+    global _is_calling
+    try:
+        _is_calling = True
+        if _is_stopped:
+            raise KeyboardInterrupt
+        return _function(item)
+    finally:
+        _is_calling = False

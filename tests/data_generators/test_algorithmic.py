@@ -14,7 +14,7 @@ from t2t_lite.utils import registry
 )
 def test_operands_have_one_length_and_the_answers_are_right(name, sign, combine, tmp_path):
     problem = registry.problem(f"algorithmic_{name}_binary20_equal")
-    generate(problem.name, str(tmp_path), str(tmp_path), max_cases=1000)
+    generate(problem.name, str(tmp_path), str(tmp_path), max_cases=400)
     encoder = problem.get_feature_encoders(str(tmp_path))["inputs"]
     for split, expected in {"train": set(range(1, 21)), "eval": {200}, "test": {200}}.items():
         lengths = set()

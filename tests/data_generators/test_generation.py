@@ -1,9 +1,10 @@
 """t2t-datagen: the same bytes however it runs, and never half of the data."""
 
-import errno
 import os
 import random
+import resource
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -17,11 +18,13 @@ import t2t_lite
 from t2t_lite.data_generators import data_folder, text_iterators, text_problems
 from t2t_lite.data_generators.generation import generate
 from t2t_lite.records import shards
-from t2t_lite.utils import registry, streams
+from t2t_lite.utils import jobs, registry, streams
 from t2t_lite.utils.errors import UserError
+from t2t_lite.vocab import subword_learning
 
 DATAGEN = [sys.executable, "-m", "t2t_lite.bin.t2t_datagen"]
 PROBLEM = "translate_files"
+LOCAL_BEAM = ["--direct_running_mode=multi_processing", "--direct_num_workers=2"]
 ONE_SHARD = [{"split": "train", "shards": 1}]
 
 
@@ -51,20 +54,21 @@ def toy(samples, **members):
     return "toy"
 
 
-def test_one_process_several_a_spilling_sort_and_beam_write_the_same_bytes(
-    files, tmp_path, monkeypatch
+@pytest.mark.parametrize(
+    "way",
+    [
+        {"num_concurrent_processes": 3},
+        pytest.param({"beam_pipeline_options": LOCAL_BEAM}, marks=pytest.mark.slow),
+    ],
+)
+def test_several_processes_a_spilling_sort_and_beam_write_the_same_bytes(
+    way, files, tmp_path, monkeypatch
 ):
     one = made(files, tmp_path / "one", num_concurrent_processes=1)
     monkeypatch.setattr(streams, "BATCH_SIZE", 4000)
     monkeypatch.setattr(shards, "MEMORY_BYTES", 20_000)
     monkeypatch.setattr(text_iterators, "LINES_PER_TASK", 700)
-    assert made(files, tmp_path / "several", num_concurrent_processes=3) == one
-    local = [
-        "--runner=DirectRunner",
-        "--direct_running_mode=multi_processing",
-        "--direct_num_workers=2",
-    ]
-    assert made(files, tmp_path / "beam", beam_pipeline_options=local) == one
+    assert made(files, tmp_path / "other", **way) == one
     assert made(files, tmp_path / "reseeded", seed=1) != one
 
 
@@ -85,6 +89,7 @@ def test_few_examples_still_fill_the_dev_split(tmp_path):
     assert [len(stored_data.examples(tmp_path, f"toy-{s}")) for s in ("train", "dev")] == [45, 5]
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_moment_leaves_nothing_that_reads_as_whole(files, tmp_path):
     expected, folder = made(files, tmp_path / "whole"), tmp_path / "killed"
     for awaited in ("*.generating", "vocab.*", "*-train-*"):
@@ -99,19 +104,130 @@ def test_a_kill_at_any_moment_leaves_nothing_that_reads_as_whole(files, tmp_path
     assert made(files, folder) == expected
 
 
-def test_a_full_disk_keeps_the_old_data(files, tmp_path, monkeypatch):
-    folder, write = tmp_path / "data", shards.write_shard
-    before = made(files, folder)
+def listing(folder):
+    """Hidden scratch files too."""
+    return {p.name: p.read_bytes() for p in folder.iterdir() if p.suffix != ".lock"}
 
-    def fill_up(path, *arguments):
-        if "-00002-" in path:
-            raise OSError(errno.ENOSPC, "No space left on device", path)
-        return write(path, *arguments)
 
-    monkeypatch.setattr(shards, "write_shard", fill_up)
-    with pytest.raises(UserError, match="No space"):
-        made(files, folder, overwrite=True, seed=5)
-    assert stored_data.file_bytes(folder) == before
+@pytest.mark.parametrize("room", [0, 100, 20_000])
+def test_a_full_disk_keeps_the_old_data(room, files, tmp_path):
+    folder = tmp_path / "data"
+    made(files, folder)
+    before, limits = listing(folder), resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.raises((OSError, UserError), match=f"too large.*{folder}/[^.]"):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+        try:
+            generate(PROBLEM, folder, options=files, overwrite=True, seed=5)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert listing(folder) == before
+
+
+def after_first_shard(monkeypatch, action):
+    write = shards.write_shard
+
+    def write_and_act(*arguments):
+        monkeypatch.setattr(shards, "write_shard", write)
+        shard = write(*arguments)
+        action()
+        return shard
+
+    monkeypatch.setattr(shards, "write_shard", write_and_act)
+
+
+@pytest.mark.parametrize("name", [PROBLEM, "text2text_tmpdir"])
+def test_a_corpus_edited_during_the_run_keeps_the_old_data(name, tmp_path, monkeypatch):
+    paths = [tmp_path / f"{s}.{p}.txt" for p in ("train", "eval") for s in ("inputs", "targets")]
+    for path in paths:
+        path.write_text("a dog\n" * 20)
+    options = {"train_inputs": str(paths[0]), "train_targets": str(paths[1])}
+    arguments = {"options": options if name == PROBLEM else None, "overwrite": True}
+    generate(name, tmp_path / "data", tmp_path, **arguments)
+    before = listing(tmp_path / "data")
+    after_first_shard(monkeypatch, lambda: paths[0].write_text("a cat\n" * 20))
+    with pytest.raises(UserError, match="inputs.train.txt changed while"):
+        generate(name, tmp_path / "data", tmp_path, **arguments)
+    assert listing(tmp_path / "data") == before
+
+
+def test_a_corpus_that_vanishes_during_the_run_keeps_the_old_data(files, tmp_path, monkeypatch):
+    folder, learn = tmp_path / "data", subword_learning.SubwordLearner
+    made(files, folder)
+    before = listing(folder)
+
+    def vanish(*arguments):
+        os.remove(files["train_targets"])
+        return learn(*arguments)
+
+    monkeypatch.setattr(subword_learning, "SubwordLearner", vanish)
+    with pytest.raises(UserError, match=f"no file {files['train_targets']}"):
+        made(files, folder, overwrite=True)
+    assert listing(folder) == before
+
+
+def test_a_data_dir_deleted_during_the_run_is_noticed(tmp_path, monkeypatch):
+    after_first_shard(monkeypatch, lambda: shutil.rmtree(tmp_path / "data"))
+    with pytest.raises(UserError, match="were deleted"):
+        generate(toy(lambda: [{"inputs": "a", "targets": "b"}] * 4), tmp_path / "data")
+    assert not list(tmp_path.glob("data/*.json"))
+
+
+ENDLESS_TASKS = """
+import os, time
+from t2t_lite.data_generators import generator_utils, problem
+from t2t_lite.utils import files, registry
+
+@registry.register_problem
+class Endless(problem.Problem):
+    multiprocess_generate, num_generate_tasks = True, 9
+
+    def generate_data(self, data_dir, tmp_dir, task_id):
+        path = self.training_filepaths(data_dir, 9, True)[task_id]
+        generator_utils.generate_files([{"inputs": [2], "targets": [2]}], [path])
+        if "ENDLESS" in os.environ:
+            with files.atomic_write(path):
+                os.write(1, b"busy\\n")
+                time.sleep(900)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("send", "number"),
+    [(os.kill, signal.SIGTERM), (os.killpg, signal.SIGTERM), (os.killpg, signal.SIGINT)],
+)
+def test_a_signal_stops_the_workers_and_keeps_the_old_data(send, number, run_command, tmp_path):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine/__init__.py").write_text(ENDLESS_TASKS)
+    words = ["--problem=endless", f"--t2t_usr_dir={tmp_path}/mine", f"--data_dir={tmp_path}/data"]
+    assert run_command("t2t-datagen", *words).status == 0
+    before = listing(tmp_path / "data")
+    process = subprocess.Popen(
+        [*DATAGEN, *words, "--overwrite", "--num_concurrent_processes=2"],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        env=os.environ | {"ENDLESS": "1"},
+        start_new_session=True,
+    )
+    assert process.stdout.readline() == process.stdout.readline() == b"busy\n"
+    send(process.pid, number)
+    _, message = process.communicate(timeout=120)
+    assert process.returncode == 128 + number and b"Traceback" not in message
+    assert listing(tmp_path / "data") == before
+
+
+@pytest.mark.slow
+def test_a_closed_pipe_does_not_lose_the_data(files, tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    subprocess.run([*DATAGEN, *flags(files, tmp_path / "data")], stdout=writer, stderr=writer)
+    os.close(writer)
+    assert listing(tmp_path / "data") == made(files, tmp_path / "alone")
+
+
+def test_a_worker_that_dies_is_an_error():
+    with pytest.raises(UserError, match="worker process died"):
+        list(jobs.ordered_map(lambda n: os._exit(1) if n == 3 else n, range(9), 2))
 
 
 @pytest.mark.parametrize("damage", [os.remove, lambda path: os.truncate(path, 100)])
@@ -139,6 +255,16 @@ def test_an_edited_corpus_is_noticed_and_the_old_vocabulary_is_kept(files, tmp_p
     assert old in after.values() and after != before and "replaced" in caplog.text
 
 
+def test_an_edited_vocabulary_is_noticed_and_never_replaced(files, tmp_path):
+    made(files, tmp_path / "data")
+    [path] = tmp_path.glob("data/vocab.*")
+    path.write_bytes(edited := path.read_bytes() + b"'mine_'\n")
+    with pytest.raises(UserError, match=f"{path.name} has changed"):
+        made(files, tmp_path / "data")
+    assert made(files, tmp_path / "data", overwrite=True)[path.name] == edited
+
+
+@pytest.mark.slow
 def test_two_commands_at_once_leave_whole_data(files, tmp_path):
     both = [subprocess.Popen([*DATAGEN, *flags(files, tmp_path / "data")]) for _ in range(2)]
     assert [process.wait() for process in both] == [0, 0]
@@ -170,7 +296,8 @@ def test_data_that_is_being_made_is_not_read(tmp_path):
         generate(toy(samples, dataset_splits=ONE_SHARD), tmp_path)
 
 
-def test_long_words_without_spaces_are_refused_in_bounded_memory(tmp_path):
+@pytest.mark.slow
+def test_long_words_without_spaces_are_learned_in_bounded_memory(tmp_path):
     rng, letters = random.Random(0), bytes(97 + n % 26 for n in range(256))
     lines = (rng.randbytes(5000).translate(letters) + b"\n" for _ in range(2000))
     (tmp_path / "text").write_bytes(b"".join(lines))
@@ -180,8 +307,14 @@ def test_long_words_without_spaces_are_refused_in_bounded_memory(tmp_path):
     )
     message = process.stderr.read()
     _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0 or "max_subtoken_length" in message
-    assert "Traceback" not in message and usage.ru_maxrss < 3_000_000
+    assert status == 0, message
+    assert usage.ru_maxrss < 3_000_000
+    encoder = registry.problem("languagemodel_files").get_feature_encoders(tmp_path)["targets"]
+    rows = [row["targets"] for row in stored_data.examples(tmp_path, "languagemodel_files-dev")]
+    assert len(rows) == 100
+    assert {encoder.decode(ids[:-1]) for ids in rows} <= set(
+        (tmp_path / "text").read_text().split()
+    )
 
 
 def raising():
@@ -244,6 +377,7 @@ def test_rev_and_copy_read_the_same_files(tmp_path):
         assert (len(example["inputs"]), len(example["targets"])) == lengths
 
 
+@pytest.mark.slow
 def test_inspect_reports_and_plots_then_finds_a_flipped_bit(files, run_command, tmp_path):
     made(files, tmp_path / "data")
     command = "t2t-inspect", f"--problem={PROBLEM}", f"--data_dir={tmp_path / 'data'}"

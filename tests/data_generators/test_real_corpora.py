@@ -8,6 +8,8 @@ import stored_data
 from t2t_lite.data_generators.generation import generate
 from t2t_lite.utils import registry
 
+pytestmark = pytest.mark.slow
+
 
 def generated(shared, tmp_path, folder, name, **arguments):
     shutil.copytree(shared / "data" / folder, tmp_path / "tmp", copy_function=shutil.copyfile)

@@ -9,7 +9,7 @@ import pytest
 from t2t_lite.compat.usr_dir import import_usr_dir
 from t2t_lite.data_generators.generation import generate
 from t2t_lite.utils.errors import UserError
-from t2t_lite.vocab import tokenizer
+from t2t_lite.vocab import subword_learning, tokenizer
 from t2t_lite.vocab.text_encoder import ByteTextEncoder, SentencePieceEncoder, SubwordTextEncoder
 
 AWKWARD = "ab_\\;9 \t\n\r'\"é漢字😀\u2028\x85\x00-."
@@ -43,6 +43,7 @@ def test_vocabularies_are_t2ts_under_each_option(shared):
         assert list(encoder.all_subtoken_strings) == case["subtokens"]
 
 
+@pytest.mark.slow
 def test_the_benchmark_vocabularies_have_t2ts_bytes(shared, tmp_path):
     subprocess.run([sys.executable, shared / "workloads/make_corpus.py", tmp_path], check=True)
     import_usr_dir(shared / "workloads/usr_dir")
@@ -91,6 +92,13 @@ def test_a_size_that_cannot_be_met_is_explained(texts, target, reason, caplog):
 def test_an_endless_word_is_refused_with_the_limit():
     with pytest.raises(UserError, match="20,000"):
         SubwordTextEncoder.build_from_generator(["a" * 30_000], 100)
+
+
+def test_too_many_candidates_are_refused_with_the_limit_and_the_setting(monkeypatch):
+    monkeypatch.setattr(subword_learning, "MAX_NODES", 1000)
+    word = "".join(random.Random(0).choices("abcdefgh", k=500))
+    with pytest.raises(UserError, match="more than 1,000 candidate.*max_subtoken_length"):
+        SubwordTextEncoder.build_from_generator([word] * 2000, 100)
 
 
 def test_sentencepiece_round_trips_and_reserves_our_ids():

@@ -2,11 +2,15 @@
 
 import random
 import struct
+import tracemalloc
 
+import google_crc32c
 import pytest
 import stored_data
+from google.protobuf.message import DecodeError
 
 from t2t_lite.records import example, shards, tfrecord
+from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.tf_import import tf
 
 
@@ -45,3 +49,74 @@ def test_any_flipped_bit_or_cut_is_noticed(tmp_path):
         path.write_bytes(content)
         with pytest.raises(tfrecord.DamagedShardError):
             list(tfrecord.read_records(path))
+
+
+def damaged(content, rng):
+    """With flipped bytes, a cut, a gap, or a huge number written over it."""
+    place, kind = rng.randrange(len(content)), rng.randrange(4)
+    if kind == 0:
+        flipped = bytearray(content)
+        for index in rng.sample(range(len(content)), rng.randint(1, 3)):
+            flipped[index] ^= rng.randint(1, 255)
+        return bytes(flipped)
+    huge = b"\xff" * rng.randint(3, 9) + b"\x07"
+    endings = (b"", content[place + rng.randint(1, 9) :], huge + content[place + len(huge) :])
+    return content[:place] + endings[kind - 1]
+
+
+@pytest.fixture
+def little_memory():
+    tracemalloc.start()
+    yield
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 20_000_000
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_randomly_damaged_shard_never_gives_a_wrong_record(seed, tmp_path, little_memory):
+    rng, path = random.Random(seed), tmp_path / "shard"
+    for _ in range(100):
+        records = [rng.randbytes(rng.choice([0, 1, 40])) for _ in range(4)]
+        framed = tfrecord.frame(records)
+        path.write_bytes(content := damaged(b"".join(framed), rng))
+        if content in [b"".join(framed[:count]) for count in range(5)]:
+            continue  # Only the manifest can tell of a cut between records.
+        read = []
+        with pytest.raises(UserError, match=rf"{path}: record \d"):
+            for record in tfrecord.read_records(path):
+                read.append(record)
+        assert read == records[: len(read)]
+
+
+@pytest.mark.parametrize("length", [10**6, 10**9, 2**40, 2**63, 2**64 - 1])
+@pytest.mark.parametrize("read", [lambda p: list(tfrecord.read_records(p)), tfrecord.check_ending])
+def test_a_huge_length_with_a_right_checksum_is_not_allocated(
+    length, read, tmp_path, little_memory
+):
+    packed = struct.pack("<Q", length)
+    crc = google_crc32c.value(packed)
+    masked = ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32
+    (tmp_path / "shard").write_bytes(packed + struct.pack("<I", masked) + b"short")
+    with pytest.raises(UserError, match="record 1 is cut short"):
+        read(tmp_path / "shard")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_randomly_damaged_example_is_read_as_tensorflow_does_or_refused(seed, little_memory):
+    rng, refused = random.Random(seed), 0
+    for record in example.serialize_examples(random_example(rng) for _ in range(100)):
+        record = damaged(record, rng)
+        try:
+            features = tf.train.Example.FromString(record).features.feature
+        except DecodeError:
+            refused += 1
+            with pytest.raises(UserError, match="not a tf.train.Example"):
+                example.parse_example(record)
+            continue
+        expected = {
+            name: [*f.bytes_list.value, *f.float_list.value, *f.int64_list.value]
+            for name, f in sorted(features.items())
+        }
+        assert repr(example.parse_example(record)) == repr(expected)  # A float may now be NaN.
+    assert 0 < refused < 100

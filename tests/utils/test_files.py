@@ -1,4 +1,8 @@
+import os
+
+import fsspec
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 
 from t2t_lite.utils import files
 from t2t_lite.utils.console import printable
@@ -34,3 +38,38 @@ def test_a_newer_format_is_refused():
 
 def test_control_characters_are_spelled_out():
     assert printable("a\x1b[2J\tb\né") == "a\\x1b[2J\tb\né"
+
+
+def test_writing_to_a_bucket_never_asks_to_create_it(monkeypatch):
+    class Buckets(MemoryFileSystem):
+        def makedirs(self, path, exist_ok=False):
+            pytest.fail("On S3 this creates the bucket.")
+
+    monkeypatch.setattr(fsspec.core, "url_to_fs", lambda url, **_: (Buckets(), url[4:]))
+    files.make_folder("s3://bucket/data")
+    assert not files.exists("s3://bucket/data")
+
+
+@pytest.mark.parametrize("name", ["~", "file:a", "a::b", "run[1]"])
+def test_an_odd_local_name_means_itself(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    files.write_bytes(f"{name}/a", b"12")
+    assert os.listdir() == files.names_in("") == [name] and files.size(f"{name}/a") == 2
+    assert files.glob("*", name) == [f"{name}/a"]
+    files.remove_folder(name)
+    assert not os.listdir()
+
+
+def test_ctrl_c_is_not_taken_for_a_missing_file(tmp_path, monkeypatch):
+    def interrupt(*arguments, **options):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt), monkeypatch.context() as patch:
+        patch.setattr(os, "stat", interrupt)
+        files.exists(tmp_path)
+
+
+def test_json_is_read_back_from_a_url(tmp_path):
+    files.write_json(f"memory://{tmp_path}/a.json", ["é"])
+    assert files.read_json(f"memory://{tmp_path}/a.json") == ["é"]
