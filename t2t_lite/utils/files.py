@@ -4,9 +4,11 @@ import glob as local_glob
 import hashlib
 import json
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from types import SimpleNamespace
 from typing import IO, Any
 
 from t2t_lite.utils.errors import UserError
@@ -14,6 +16,18 @@ from t2t_lite.utils.errors import UserError
 PathLike = str | os.PathLike[str]
 
 _BUCKET_STORES = ("s3://", "s3a://", "gs://", "gcs://", "az://", "abfs://", "abfss://")
+# As an fsspec file system. Its own local one is slow to import, and cannot read a pipe.
+_LOCAL = SimpleNamespace(
+    open=open,
+    exists=os.path.exists,
+    isfile=os.path.isfile,
+    size=os.path.getsize,
+    ls=lambda folder, detail: os.listdir(folder or "."),
+    makedirs=lambda folder, exist_ok: os.makedirs(folder or ".", exist_ok=exist_ok),
+    mv=lambda source, target, recursive: os.replace(source, target),
+    rm_file=os.remove,
+    rm=lambda folder, recursive: shutil.rmtree(folder),
+)
 
 
 @contextmanager
@@ -44,7 +58,7 @@ def atomic_write(path: PathLike, mode: str = "w") -> Iterator[IO[Any]]:
         with open(path, mode, **text) as stream:
             yield stream
         return
-    with replacing(path) as scratch, open_binary(scratch, mode, **text) as stream:
+    with replacing(path) as scratch, _system(path).open(scratch, mode, **text) as stream:
         yield stream
         if not is_remote(path):
             stream.flush()
@@ -82,14 +96,13 @@ def is_remote(path: PathLike) -> bool:
     return "://" in os.fspath(path)
 
 
-def _system(path: PathLike) -> tuple[Any, str]:
-    """The path's file system, and the path as that takes it."""
+def _system(path: PathLike) -> Any:
+    if not is_remote(path):
+        return _LOCAL
     import fsspec
 
-    if not is_remote(path):  # After "./", neither "~" nor "file:" has a meaning.
-        return fsspec.filesystem("file"), os.path.join(".", path)
     try:
-        return fsspec.core.url_to_fs(os.fspath(path), use_listings_cache=False)
+        return fsspec.core.url_to_fs(os.fspath(path), use_listings_cache=False)[0]
     except (ImportError, ValueError) as error:
         raise UserError(
             f"Cannot open {path}: {error}. gs:// needs `pip install gcsfs`, s3:// `s3fs`."
@@ -100,11 +113,8 @@ def absolute(path: PathLike) -> str:
     return os.fspath(path) if is_remote(path) else os.path.abspath(os.path.expanduser(path))
 
 
-def open_binary(path: PathLike, mode: str = "rb", **text: Any) -> IO[bytes]:
-    if not is_remote(path):
-        return open(path, mode, **text)  # fsspec's local files seek, which a pipe cannot.
-    system, inner = _system(path)
-    return system.open(inner, mode, **text)
+def open_binary(path: PathLike, mode: str = "rb") -> IO[bytes]:
+    return _system(path).open(path, mode)
 
 
 def read_bytes(path: PathLike) -> bytes:
@@ -117,26 +127,17 @@ def write_bytes(path: PathLike, content: bytes) -> None:
         stream.write(content)
 
 
-def _kind(path: PathLike) -> str | None:
-    """fsspec's own `exists` and `isfile` answer False to Ctrl-C."""
-    system, inner = _system(path)
-    with suppress(OSError, ValueError):
-        return system.info(inner)["type"] if os.fspath(path) else None
-    return None
-
-
 def exists(path: PathLike) -> bool:
-    return _kind(path) is not None
+    return _system(path).exists(path)
 
 
 def is_file(path: PathLike) -> bool:
     """Neither a folder nor a pipe."""
-    return _kind(path) == "file"
+    return _system(path).isfile(path)
 
 
 def size(path: PathLike) -> int:
-    system, inner = _system(path)
-    return system.size(inner)
+    return _system(path).size(path)
 
 
 def sha256_file(path: PathLike) -> str:
@@ -150,47 +151,40 @@ def checksum(path: PathLike, algorithm: str) -> str:
 
 def names_in(folder: PathLike) -> list[str]:
     """The sorted names in a folder; none if it is missing."""
-    system, inner = _system(folder)
-    with suppress(FileNotFoundError):
-        return sorted(os.path.basename(p.rstrip("/")) for p in system.ls(inner, detail=False))
-    return []
+    try:
+        paths = _system(folder).ls(folder, detail=False)
+    except FileNotFoundError:
+        return []
+    return sorted(os.path.basename(path.rstrip("/")) for path in paths)
 
 
 def glob(pattern: PathLike, folder: PathLike = "") -> list[str]:
     """The sorted matches in `folder`, whose name is no pattern. A file of this very name wins."""
     if exists(path := os.path.join(folder, pattern)):
         return [path]
-    escaped = os.path.join(local_glob.escape(os.fspath(folder)), pattern)
-    if not is_remote(path):
-        return sorted(local_glob.glob(escaped))  # As in a shell, hidden files are no matches.
-    system, inner = _system(escaped)
-    return sorted(map(system.unstrip_protocol, system.glob(inner)))
+    escaped, system = os.path.join(local_glob.escape(os.fspath(folder)), pattern), _system(path)
+    if is_remote(path):
+        return sorted(map(system.unstrip_protocol, system.glob(escaped)))
+    return sorted(local_glob.glob(escaped))
 
 
 def make_folder(folder: PathLike) -> None:
     # Buckets have no folders, and asking for one would create a misspelt bucket.
     if not os.fspath(folder).startswith(_BUCKET_STORES):
-        system, inner = _system(folder)
-        system.makedirs(inner, exist_ok=True)
+        _system(folder).makedirs(folder, exist_ok=True)
 
 
 def move(source: PathLike, target: PathLike) -> None:
     """Moves a file or a folder; in one step, unless it is remote."""
-    if is_remote(source):
-        system, inner = _system(source)
-        system.mv(inner, os.fspath(target), recursive=not is_file(source))
-    else:
-        os.replace(source, target)
+    _system(source).mv(source, target, recursive=not is_file(source))
 
 
 def remove(path: PathLike) -> None:
     """Deletes a file, if it is there."""
-    system, inner = _system(path)
     with suppress(FileNotFoundError):
-        system.rm_file(inner)
+        _system(path).rm_file(path)
 
 
 def remove_folder(folder: PathLike) -> None:
-    system, inner = _system(folder)
     with suppress(FileNotFoundError):
-        system.rm(inner, recursive=True)
+        _system(folder).rm(folder, recursive=True)

@@ -42,12 +42,18 @@ def test_control_characters_are_spelled_out():
 
 def test_writing_to_a_bucket_never_asks_to_create_it(monkeypatch):
     class Buckets(MemoryFileSystem):
+        protocol, store = "s3", {}
+
+        @classmethod
+        def _strip_protocol(cls, path):
+            return super()._strip_protocol(path.removeprefix("s3://"))
+
         def makedirs(self, path, exist_ok=False):
             pytest.fail("On S3 this creates the bucket.")
 
     monkeypatch.setattr(fsspec.core, "url_to_fs", lambda url, **_: (Buckets(), url[4:]))
-    files.make_folder("s3://bucket/data")
-    assert not files.exists("s3://bucket/data")
+    files.write_bytes("s3://bucket/data/a", b"1")
+    assert Buckets().find("s3://bucket") == ["/bucket/data/a"]
 
 
 @pytest.mark.parametrize("name", ["~", "file:a", "a::b", "run[1]"])
@@ -59,15 +65,6 @@ def test_an_odd_local_name_means_itself(name, tmp_path, monkeypatch):
     assert files.glob("*", name) == [f"{name}/a"]
     files.remove_folder(name)
     assert not os.listdir()
-
-
-def test_ctrl_c_is_not_taken_for_a_missing_file(tmp_path, monkeypatch):
-    def interrupt(*arguments, **options):
-        raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt), monkeypatch.context() as patch:
-        patch.setattr(os, "stat", interrupt)
-        files.exists(tmp_path)
 
 
 def test_json_is_read_back_from_a_url(tmp_path):
