@@ -25,6 +25,7 @@ _CAME_WITH_T2T = {
     *("tensorflow_gan", "tensorflow_hub", "tensorflow_probability", "tf_slim"),
 }
 _plain_import = builtins.__import__
+_builtins: dict[str, Any] = {}
 _folders: set[str] = set()
 """Where usr_dirs lie, and so their siblings."""
 _own_names: set[tuple[str, str]] = set()
@@ -40,9 +41,16 @@ def adopt_package(package: str, folder: Path | None = None) -> None:
         _own_names.add((package, folder.name))
 
 
-def adopt_module(module: ModuleType) -> None:
-    """Before the module runs."""
-    vars(module)["__builtins__"] = _Builtins(vars(builtins), __import__=_import)
+def run_adopted(loader: Any, module: ModuleType) -> None:
+    vars(module)["__builtins__"] = _fresh_builtins()
+    loader.exec_module(module)
+    _fresh_builtins()
+
+
+def _fresh_builtins() -> dict[str, Any]:
+    """Takes in what gettext or a Python 2 shim has added. A dict subclass would slow lookups."""
+    _builtins.update(vars(builtins), __import__=_import)
+    return _builtins
 
 
 @functools.cache
@@ -59,11 +67,6 @@ def adopt_script(name: str, path: str) -> None:
     builtins.__import__ = choose  # type: ignore[assignment]
 
 
-class _Builtins(dict[str, Any]):
-    def __missing__(self, name: str) -> Any:
-        return vars(builtins)[name]  # Added since, as gettext and Python 2 shims do.
-
-
 class _Loader:
     """Stands in for a module's loader until the module runs."""
 
@@ -75,8 +78,7 @@ class _Loader:
 
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader
-        adopt_module(module)
-        self._loader.exec_module(module)
+        run_adopted(self._loader, module)
 
 
 class _Finder(importlib.abc.MetaPathFinder):
@@ -97,7 +99,7 @@ def _importer_is_adopted() -> bool:
     for frame, _ in traceback.walk_stack(sys._getframe()):
         module = str(frame.f_globals.get("__name__"))
         if module != __name__ and module.partition(".")[0] != "importlib":
-            return isinstance(frame.f_builtins, _Builtins)
+            return frame.f_builtins is _builtins
     return False
 
 
@@ -117,6 +119,7 @@ def _import(
     # C code imports through its caller's builtins too, with a list, and needs the real module.
     if level or not globals or fromlist == []:
         return _plain_import(name, globals, locals, fromlist, level)
+    _fresh_builtins()
     top, dot, rest = name.partition(".")
     package = str(globals.get("__name__")).partition(".")[0]
     if (package, top) in _own_names:

@@ -88,8 +88,7 @@ def _import_package(folder: Path, name: str) -> None:
     spec.has_location = loader is not None
     package = sys.modules[name] = importlib.util.module_from_spec(spec)
     if loader:
-        plug_in_imports.adopt_module(package)
-        loader.exec_module(package)
+        plug_in_imports.run_adopted(loader, package)
     if registry.registrations > before:
         return
     # Only files that register something are run: the others may be scripts.

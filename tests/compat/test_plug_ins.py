@@ -82,21 +82,22 @@ def loaded(folder, source, **siblings):
     return sys.modules[folder.name]
 
 
-def test_old_names_reach_a_plug_in_and_what_it_imports_but_no_other_neighbour(
-    tmp_path, monkeypatch
-):
+def test_old_names_reach_a_plug_in_and_what_it_imports_but_no_other_neighbour(tmp_path):
     plain = builtins.__import__
     asks = "def tf():\n    import tensorflow\n    return tensorflow\n"
     later = "import importlib, at_once\ndef later():\n    import in_a_call\n    return in_a_call\n"
     later += "def by_name(name):\n    return importlib.import_module(name)\n"
-    later += "def shim():\n    return unicode\n"
     siblings = dict.fromkeys(["at_once", "in_a_call", "named", "stranger"], asks)
     plug_in = loaded(tmp_path / "reach", asks + later, **siblings)
     for module in (plug_in, plug_in.at_once, plug_in.later(), plug_in.by_name("named")):
         assert module.tf().estimator.ModeKeys.PREDICT == "infer"
     assert importlib.import_module("stranger").tf() is tf and builtins.__import__ is plain
-    monkeypatch.setattr(builtins, "unicode", str, raising=False)
-    assert plug_in.shim() is str
+
+
+def test_a_plug_in_sees_the_builtins_that_its_shim_adds(tmp_path, monkeypatch):
+    monkeypatch.setattr(builtins, "unicode", None, raising=False)
+    shim = "import builtins\nbuiltins.unicode = str\n"
+    assert loaded(tmp_path / "dated", "import shim\nkind = unicode\n", shim=shim).kind is str
 
 
 @pytest.mark.parametrize(
