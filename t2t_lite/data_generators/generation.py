@@ -5,6 +5,7 @@ import dataclasses
 import logging
 import os
 import random
+import re
 import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
@@ -73,8 +74,8 @@ def generate(
     if "pretrained" in options:
         options["pretrained"] = model_hub.canonical(os.fspath(options["pretrained"]))
     request = _Request(
-        _folder(data_dir),
-        _folder(tmp_dir or DEFAULT_TMP_DIR),
+        os.path.expanduser(data_dir),
+        os.path.expanduser(tmp_dir or DEFAULT_TMP_DIR),
         seed,
         overwrite,
         max_cases or None,
@@ -95,7 +96,7 @@ def generate(
             problem.prepare_to_generate(request.data_dir, request.tmp_dir)
             _run_tasks(problem, request, range(problem.num_generate_tasks))
         else:
-            _call_generate_data(problem, request, None)
+            problem.generate_data(request.data_dir, request.tmp_dir, None)
 
     _ensure_data(problem, request, write)
 
@@ -104,11 +105,8 @@ def manages_data(method: Callable[..., None]) -> Callable[..., None]:
     """Makes a direct call of a `generate_data` method as safe as t2t-datagen."""
 
     def generate_data(self: Problem, data_dir: Any, tmp_dir: Any = None, task_id: Any = -1) -> None:
-        data_dir, tmp_dir, job = (
-            _folder(data_dir),
-            _folder(tmp_dir or DEFAULT_TMP_DIR),
-            current_job(),
-        )
+        data_dir, tmp_dir = map(os.path.expanduser, (data_dir, tmp_dir or DEFAULT_TMP_DIR))
+        job = current_job()
         if job.dataset == _dataset_path(self, data_dir):
             method(self, data_dir, tmp_dir, task_id)
             return
@@ -119,10 +117,6 @@ def manages_data(method: Callable[..., None]) -> Callable[..., None]:
 
     generate_data.__doc__ = method.__doc__
     return generate_data
-
-
-def _folder(path: PathLike) -> str:
-    return os.path.expanduser(path)
 
 
 def _dataset_path(problem: Problem, data_dir: str) -> str:
@@ -141,10 +135,6 @@ def _as_stored(problem: Problem) -> Problem:
 def _seed(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed % 2**32)
-
-
-def _call_generate_data(problem: Problem, request: _Request, task_id: int | None) -> None:
-    problem.generate_data(request.data_dir, request.tmp_dir, task_id)
 
 
 def _job(problem: Problem, request: _Request, scratch: str) -> Job:
@@ -235,14 +225,8 @@ def _is_whole_without_manifest(problem: Problem, data_dir: str) -> bool:
         for label in data_folder.SPLITS
         if data_folder.shards_without_manifest(problem, data_dir, label)
     }
-    prefix = problem.dataset_filename() + "-"
-    leftovers = [
-        name
-        for name in files.names_in(data_dir)
-        if name.startswith(prefix + "unshuffled")
-        or name.startswith(prefix)
-        and "incomplete" in name
-    ]
+    unfinished = re.compile(re.escape(problem.dataset_filename()) + "-(unshuffled|.*incomplete)")
+    leftovers = any(map(unfinished.match, files.names_in(data_dir)))
     is_whole = bool(found) and found >= problem.required_splits() and not leftovers
     if is_whole:
         try:
@@ -322,7 +306,7 @@ def _run_tasks(problem: Problem, request: _Request, task_ids: Sequence[int]) -> 
         own = dataclasses.replace(job, processes=1, written=[])
         with running(own), reading_log.recording(encoding) as log, errors.blaming(problem.name):
             _seed(job.seed + task_id)
-            _call_generate_data(problem, request, task_id)
+            problem.generate_data(request.data_dir, request.tmp_dir, task_id)
         return log, own.written
 
     encoding = reading_log.default_encoding()

@@ -40,10 +40,7 @@ def take_inventory(
         with errors.blaming(split=label):
             split_shards, stats = _measure(paths)
             _check(stats, spec, f"{problem.name}, {label} split")
-        listed = [
-            {"name": _relative(shard.path, data_dir)} | _without_path(shard)
-            for shard in split_shards
-        ]
+        listed = [_entry(shard, data_dir) for shard in split_shards]
         splits[label] = {**stats.to_json(), "shards": listed}
     if "pretrained" in options and not any(p.endswith(".pretrained") for p in vocabulary_paths):
         raise UserError(f"{problem.name} has encoders of its own, so --pretrained cannot apply.")
@@ -69,12 +66,10 @@ def take_inventory(
     )
 
 
-def _relative(path: str, data_dir: str) -> str:
-    return locate(files.absolute(path), {"data_dir": data_dir})["path"]
-
-
-def _without_path(shard: shards.Shard) -> dict[str, Any]:
-    return {name: value for name, value in vars(shard).items() if name != "path"}
+def _entry(shard: shards.Shard, data_dir: str) -> dict[str, Any]:
+    fields = dict(vars(shard))
+    place = locate(files.absolute(fields.pop("path")), {"data_dir": data_dir})
+    return {"name": place["path"], **fields}
 
 
 def _find_splits(problem: Problem, data_dir: str) -> dict[str, list[str]]:

@@ -123,10 +123,8 @@ def check_not_empty(plan: shards.ShardPlan, total: int) -> None:
 
 def batched(rows: Iterable[dict[str, Any]], first: int) -> Iterator[PendingBatch]:
     for batch in streams.batches(rows, _row_size):
-        names = set().union(*batch)
-        yield PendingBatch(
-            first, len(batch), {name: [row.get(name) for row in batch] for name in names}
-        )
+        features = {name: [row.get(name) for row in batch] for name in set().union(*batch)}
+        yield PendingBatch(first, len(batch), features)
         first += len(batch)
 
 
@@ -137,12 +135,10 @@ def _row_size(row: dict[str, Any]) -> int:
 def encode_batch(
     batch: PendingBatch, encoders: Mapping[str, FeatureEncoder], plan: shards.ShardPlan, total: int
 ) -> list[EncodedBatch]:
-    features = {
-        name: encoders.get(name, functools.partial(example.feature_batch, name))(
-            values, batch.first
-        )
-        for name, values in sorted(batch.features.items())
-    }
+    features = {}
+    for name, values in sorted(batch.features.items()):
+        encode = encoders.get(name, functools.partial(example.feature_batch, name))
+        features[name] = encode(values, batch.first)
     records = tfrecord.frame(example.serialize_batch(features))
     positions = batch.first + np.arange(batch.count)
     splits, keys = plan.assign(positions, total)

@@ -23,6 +23,7 @@ DEFAULT_SEED = 429459
 MAX_FED_BY_ONE_READER = 8
 """One Python generator cannot keep more workers than this busy."""
 
+_MOST_FOR_EACH_CORE = 4
 _GRACE_SECONDS = 5
 _function: Any = None
 _is_calling = _is_stopped = False
@@ -85,6 +86,7 @@ def ordered_map(function: Callable[[Any], Any], items: Iterable[Any], processes:
     Workers are forked: they inherit plug-ins and vocabularies at no cost, and a user's script needs
     no `__main__` guard. Where there is no fork, the work stays in this process.
     """
+    processes = min(processes, _MOST_FOR_EACH_CORE * available_cores())
     head, items = peek(items, processes if hasattr(os, "fork") else 1)
     if len(head) < 2:
         yield from map(function, items)

@@ -90,7 +90,9 @@ class TextEncoder:
 
     @classmethod
     def from_stored(cls, settings: Mapping[str, Any], path: str | None) -> Self:
-        return cls(**settings)
+        """An encoder with a vocabulary file takes its path first."""
+        arguments: list[Any] = [path] if path else []
+        return cls(*arguments, **settings)
 
     def _stripped(self, ids: Iterable[int], strip: bool) -> list[int]:
         plain = [int(id_) for id_ in ids]

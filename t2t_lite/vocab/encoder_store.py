@@ -1,6 +1,6 @@
 """Encoders as JSON and vocabulary files, so that a run folder can keep its own.
 
-A new kind of encoder needs `stored_form`, `from_stored` and a row in KINDS.
+A new kind of encoder needs `stored_form` and a row in KINDS.
 """
 
 import hashlib

@@ -6,8 +6,8 @@ Those two trade places with the tokenizer's own padding and end tokens; every ot
 import functools
 import json
 import os
-from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import Any
 
 from t2t_lite.utils import files, model_hub
 from t2t_lite.utils.errors import UserError, require_extra
@@ -89,10 +89,6 @@ class PretrainedEncoder(encoder_base.TextEncoder):
 
     def stored_form(self) -> encoder_base.StoredForm:
         return {}, self.content
-
-    @classmethod
-    def from_stored(cls, settings: Mapping[str, Any], path: str | None) -> Self:
-        return cls(path or "")
 
     def _pieces(self, text: str) -> list[int]:
         text = text.encode(errors="replace").decode()  # It refuses half of a surrogate pair.

@@ -147,10 +147,6 @@ class SubwordTextEncoder(encoder_base.TextEncoder):
         subwords = ["" if text == "\n" else text for text in self._all_subtoken_strings]
         return {}, _file_content(subwords, "'")
 
-    @classmethod
-    def from_stored(cls, settings: Mapping[str, Any], path: str | None) -> Self:
-        return cls(path)
-
     def __getstate__(self) -> dict[str, Any]:
         return {k: v for k, v in vars(self).items() if k not in ("_ids", "_packed_ids")}
 

@@ -4,7 +4,7 @@ import io
 import logging
 import os
 import random
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -170,10 +170,6 @@ class TokenTextEncoder(TextEncoder):
             "num_reserved_ids": self._num_reserved_ids,
         }
         return settings, self._file_content()
-
-    @classmethod
-    def from_stored(cls, settings: Mapping[str, Any], path: str | None) -> Self:
-        return cls(path, **settings)
 
     def _file_content(self) -> bytes:
         return "".join(f"{self._id_to_token[i]}\n" for i in range(self.vocab_size)).encode()
@@ -396,10 +392,6 @@ class SentencePieceEncoder(encoder_base.TextEncoder):
 
     def stored_form(self) -> encoder_base.StoredForm:
         return {}, self._model
-
-    @classmethod
-    def from_stored(cls, settings: Mapping[str, Any], path: str | None) -> Self:
-        return cls(path)
 
 
 def _sentencepiece() -> Any:

@@ -1,5 +1,6 @@
 """t2t-datagen: the same bytes however it runs, and never half of the data."""
 
+import multiprocessing
 import os
 import random
 import resource
@@ -223,6 +224,13 @@ def test_a_closed_pipe_does_not_lose_the_data(files, tmp_path):
     subprocess.run([*DATAGEN, *flags(files, tmp_path / "data")], stdout=writer, stderr=writer)
     os.close(writer)
     assert listing(tmp_path / "data") == made(files, tmp_path / "alone")
+
+
+def test_an_absurd_number_of_processes_starts_a_few(monkeypatch):
+    monkeypatch.setattr(jobs, "available_cores", lambda: 1)
+    before = len(multiprocessing.active_children())
+    for _ in jobs.ordered_map(abs, range(20), 10**6):
+        assert len(multiprocessing.active_children()) == before + 4
 
 
 def test_a_worker_that_dies_is_an_error():
