@@ -16,30 +16,41 @@ from t2t_lite.utils.jobs import DEFAULT_SEED
 logger = logging.getLogger(__name__)
 
 _SEVERAL = "Commas or a quoted * name several files."
+_STATED_BY_ZERO = ("skip_rows", "header", "comments", "image_channels")
 PROBLEM_FLAGS = (
     Flag("train_inputs", None, f"translate_files, classify_files: one input a line. {_SEVERAL}"),
     Flag("train_targets", None, "The translation or the label of each line of --train_inputs."),
-    Flag("dev_inputs", None, "Like --train_inputs. Without a dev set, some examples are held out."),
-    Flag("dev_targets", None, "Like --train_targets."),
-    Flag("test_inputs", None, "Like --train_inputs."),
-    Flag("test_targets", None, "Like --train_targets."),
     Flag(
         "train_file",
         None,
-        "In place of two files: a TSV, CSV or JSON Lines file, or plain text for "
+        "In place of two files: a TSV, CSV, JSON or Parquet table, or plain text for "
         f"languagemodel_files, or CoNLL for tagging_files. {_SEVERAL}",
     ),
-    Flag("dev_file", None, "Like --train_file."),
-    Flag("test_file", None, "Like --train_file."),
+    Flag(
+        "train_folder",
+        None,
+        "classify_images: a folder of class folders. img2img_files: pictures with the input on the "
+        "left and the target on the right; or name two folders as --train_inputs and _targets.",
+    ),
+    *(
+        Flag(f"{split}_{kind}", None, f"Like --train_{kind}. {note}")
+        for split, note in (("dev", "Without a dev set, some examples are held out."), ("test", ""))
+        for kind in ("inputs", "targets", "file", "folder")
+    ),
     Flag("input_column", None, "The inputs' column or JSON key: a name, or a number from 1."),
     Flag("target_column", None, "The column or JSON key of the targets or labels."),
     Flag(
         "file_format",
         None,
         "The format of --train_file, if its name does not say.",
-        choices=("text", "tsv", "csv", "jsonl"),
+        choices=("text", "tsv", "csv", "jsonl", "json", "parquet"),
     ),
+    Flag("delimiter", None, "Between columns: tab, comma, semicolon, bar, space or a character."),
+    Flag("quoting", None, "With none, quotes are text.", choices=("csv", "backslash", "none")),
+    Flag("header", None, "The first row names the columns; --noheader: it is an example.", bool),
     Flag("skip_rows", None, "Rows to skip at the top of each table.", kind=int, minimum=0),
+    Flag("comments", None, "In CoNLL, lines with # before a sentence are comments.", bool),
+    Flag("reply_speaker", None, "In dialog_files, the speaker whose turns are the replies."),
     Flag(
         "vocab_type",
         None,
@@ -49,14 +60,6 @@ PROBLEM_FLAGS = (
     Flag("vocab_size", None, "Its size; by default it follows the corpus's.", kind=int, minimum=1),
     Flag("packed_length", None, "Store examples in rows of this many ids.", kind=int, minimum=2),
     Flag("max_turns", None, "In dialogue, how many turns before a reply are read.", int, minimum=1),
-    Flag(
-        "train_folder",
-        None,
-        "classify_images: a folder of class folders. img2img_files: pictures with the input on the "
-        "left and the target on the right; or name two folders as --train_inputs and _targets.",
-    ),
-    Flag("dev_folder", None, "Like --train_folder."),
-    Flag("test_folder", None, "Like --train_folder."),
     Flag("image_size", None, "Their stored side: 64 to classify, 256 in pairs.", int, minimum=4),
     Flag("image_channels", None, "1 stores them grey; 3, the default, in colour.", int),
     Flag("skip_bad_images", None, "Leave out and count damaged or huge pictures.", bool),
@@ -128,8 +131,9 @@ COMMAND = Command(
 
 def generate_from_flags(flags: Flags, problem_name: str, **arguments: Any) -> None:
     """Needs DATA_FLAGS, `data_dir`, `tmp_dir` and `pretrained`. The rest goes to `generate`."""
-    from t2t_lite.data_generators import generation  # NumPy is too slow to load for --help.
+    from t2t_lite.data_generators import file_problems, generation  # Too slow for --help.
 
+    file_problems.check_limits(flags.values())
     names = ["pretrained", *(flag.name for flag in PROBLEM_FLAGS)]
     values = ((name, getattr(flags, name)) for name in names)
     generation.generate(
@@ -140,9 +144,7 @@ def generate_from_flags(flags: Flags, problem_name: str, **arguments: Any) -> No
         encoding=flags.encoding,
         num_concurrent_processes=flags.num_concurrent_processes,
         beam_pipeline_options=_beam_options(flags.beam_pipeline_options),
-        options={
-            name: value for name, value in values if value or name == "skip_rows" and value == 0
-        },
+        options={n: v for n, v in values if v or v is not None and n in _STATED_BY_ZERO},
         **arguments,
     )
 

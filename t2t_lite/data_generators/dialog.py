@@ -2,16 +2,16 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from t2t_lite.data_generators import data_folder, file_rows
+from t2t_lite.data_generators import data_folder
 from t2t_lite.data_generators.encoded_samples import field_of
 from t2t_lite.data_generators.file_problems import FileProblem
 from t2t_lite.data_generators.problem import DatasetSplit
 from t2t_lite.data_generators.text_base import Text2TextProblem, text2text_generate_encoded
 from t2t_lite.data_generators.text_iterators import txt_line_iterator
-from t2t_lite.readers import conversations, downloads
+from t2t_lite.readers import conversations, downloads, file_rows, text_lines
 from t2t_lite.utils import errors, files, registry
 from t2t_lite.utils.metrics import Metrics
 from t2t_lite.vocab.dialog_encoder import DialogEncoder, join_turns
@@ -120,10 +120,10 @@ class DialogDailydialog(DialogProblem):
 
 @registry.register_problem
 class DialogFiles(FileProblem, DialogProblem):
-    """Your own conversations: --train_file holds one on each line, as JSON."""
+    """Your own conversations: --train_file holds them as JSON Lines, a JSON array or Parquet."""
 
     USAGE = "--train_file=FILE"
-    OWN_FLAGS = ("max_turns",)
+    OWN_FLAGS = ("max_turns", "reply_speaker")
     TAKES_TABLES = False
     _asked_turns = 0  # Its options hold the flag.
 
@@ -131,9 +131,5 @@ class DialogFiles(FileProblem, DialogProblem):
     def _turns_read(self) -> int:
         return self._options.get("max_turns", self.max_turns)
 
-    def _readers(self, label: str) -> list[file_rows.RowTask]:
-        files = file_rows.named_files(self._options, f"{label}_file")
-        return [functools.partial(conversations.read, file) for file in files]
-
-    def _sampler(self) -> Callable[[file_rows.Row], dict[str, Any]]:
-        return lambda row: dict(vars(row[2]))
+    def _file_readers(self, file: text_lines.LineRange) -> list[file_rows.ExampleReader]:
+        return [functools.partial(conversations.read, file, self._options.get("reply_speaker"))]

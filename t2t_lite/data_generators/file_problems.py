@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import itertools
 import logging
 import math
 import re
@@ -11,7 +12,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from t2t_lite.data_generators import data_folder, file_rows
+from t2t_lite.data_generators import data_folder, text_iterators
 from t2t_lite.data_generators.generation import manages_data
 from t2t_lite.data_generators.text_problems import (
     Text2ClassProblem,
@@ -19,22 +20,48 @@ from t2t_lite.data_generators.text_problems import (
     Text2TextProblem,
     VocabType,
 )
-from t2t_lite.readers.tables import Column
+from t2t_lite.readers import file_rows, reading_log, text_lines
+from t2t_lite.readers.file_rows import ExampleReader, NumberedExample
+from t2t_lite.readers.tables import WantedColumn
 from t2t_lite.utils import registry, streams
 from t2t_lite.utils.errors import UserError, did_you_mean
 
 logger = logging.getLogger(__name__)
 
 _PATH_FLAGS = [f"{s}_{kind}" for s in data_folder.SPLITS for kind in ("file", "inputs", "targets")]
-_TABLE_FLAGS = ["input_column", "target_column", "file_format", "skip_rows"]
+_TABLE_FLAGS = ["input_column", "target_column", "file_format", *file_rows.LAYOUT_FLAGS]
 _VOCABULARY_FLAGS = ["vocab_type", "vocab_size", "pretrained"]
-_TEXT_NAMES = ("text", "sentence", "content", "review", "question", "document", "body")
-_INPUT_NAMES = ("inputs", "input", "source", "src", "source_text", "input_text", *_TEXT_NAMES)
-_TARGET_NAMES = ("targets", "target", "tgt", "target_text", "translation", "output", "answer")
-_LABEL_NAMES = ("label", "labels", "class", "category", "sentiment", "intent", "target", "targets")
+_TEXT_NAMES = ("sentence", "content", "review", "question", "document", "body")
+_SOURCE_NAMES = ("source", "src", "source_text", "input_text")
+_TARGET_NAMES = ("tgt", "target_text", "translation", "output", "answer")
+_LABEL_NAMES = ("class", "category", "sentiment", "intent", "target", "targets")
 
+LIMITS = {
+    "image_size": 4096,
+    "vocab_size": 2**22,
+    "packed_length": 2**20,
+    "max_turns": 10_000,
+    "skip_rows": 10**9,
+    "max_cases": 10**12,
+    "num_concurrent_processes": 1024,
+    "task_id_end": 10**6,
+    "env_problem_batch_size": 4096,
+    "env_problem_max_env_steps": 10**10,
+}
+"""Of t2t-datagen's numbers."""
+
+_LONGEST_PIECE = 10_000  # In characters: less than the longest word that subwords are learned from.
 _MOST_HELD_OUT = 2000
 _CHARACTERS_PER_SHARD = 20_000_000
+
+
+Sampler = Callable[[NumberedExample], dict[str, Any]]
+
+
+def check_limits(options: Mapping[str, Any]) -> None:
+    for name, limit in LIMITS.items():
+        if (options.get(name) or 0) > limit:
+            raise UserError(f"--{name}={options[name]} is above the limit of {limit:,}. Lower it.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,6 +87,7 @@ class FileProblem(Text2TextProblem):
     """Reads every file once to check and count it, then generates like any text problem."""
 
     USAGE = "--train_inputs=FILE --train_targets=FILE, or --train_file=TABLE"
+    TOO_FEW_FIX = "Add examples, or name a dev set."
     OWN_FLAGS: Sequence[str] = (*_TABLE_FLAGS, "packed_length")
     TAKES_TABLES = True
     """Whether it reads rows of cells, which may also come from a file for each column."""
@@ -67,19 +95,35 @@ class FileProblem(Text2TextProblem):
     _options: dict[str, Any] = {}
     """The flags; and under "found", what the survey decided."""
     _tasks: dict[str, list[streams.Task]]
+    _surveyed_for: str | None = None
+    _USUAL_NAMES: Mapping[str, Sequence[Sequence[str]]] = {}
+    """For each column's flag; see `WantedColumn`."""
 
-    def _columns(self) -> list[Column]:
-        raise NotImplementedError
+    def _sampler(self) -> Sampler:
+        return functools.partial(_from_cells, self._sides()) if self.TAKES_TABLES else _from_fields
 
-    def _readers(self, label: str) -> list[file_rows.RowTask]:
-        return file_rows.row_tasks(self._options, label, self._columns())
+    def _columns(self) -> list[WantedColumn]:
+        given = {flag: str(value) for flag, value in self._options.items()}
+        return [WantedColumn(f, given.get(f), names) for f, names in self._USUAL_NAMES.items()]
 
-    def _sampler(self) -> Callable[[file_rows.Row], dict[str, Any]]:
-        raise NotImplementedError
+    def _readers(self, label: str) -> list[ExampleReader]:
+        """Of the split that `label` names: "train", "dev" or "test"."""
+        named = functools.partial(file_rows.named_files, self._options)
+        if f"{label}_file" in self._options:
+            return [task for file in named(f"{label}_file") for task in self._file_readers(file)]
+        sources, targets = named(f"{label}_inputs"), named(f"{label}_targets")
+        if len(sources) != len(targets):
+            raise UserError(
+                f"--{label}_inputs names {len(sources)} file(s) and --{label}_targets "
+                f"{len(targets)}. They must pair up."
+            )
+        pairs = zip(sources, targets, strict=True)
+        return [task for pair in pairs for task in _line_readers(pair)]
 
-    def _column(self, flag: str, usual_names: Sequence[str]) -> Column:
-        given = self._options.get(flag)
-        return Column(flag, None if given is None else str(given), usual_names)
+    def _file_readers(self, file: text_lines.LineRange) -> list[ExampleReader]:
+        table = file_rows.open_table(file, self._columns(), self._options)
+        parts = table.split(text_iterators.LINES_PER_TASK)
+        return [functools.partial(file_rows.table_examples, table, part) for part in parts]
 
     def configure(
         self, options: Mapping[str, Any], remembered: Mapping[str, Any]
@@ -101,6 +145,7 @@ class FileProblem(Text2TextProblem):
 
     def _check_flags(self) -> None:
         flags = self._options.keys()
+        check_limits(self._options)
         if not any(name.startswith("train_") for name in flags):
             raise UserError(f"The problem {self.name} needs its files: {self.USAGE}.")
         for label in data_folder.SPLITS:
@@ -120,7 +165,8 @@ class FileProblem(Text2TextProblem):
 
     def named_files(self) -> list[str]:
         values = (self._options[flag] for flag in _PATH_FLAGS if flag in self._options)
-        return [path for value in values for path in file_rows.existing_files(value)]
+        found = (file_rows.matches_by_pattern(value).values() for value in values)
+        return [path for matches in found for paths in matches for path in paths]
 
     def _found(self, name: str) -> Any:
         if "found" not in self._options:
@@ -136,8 +182,6 @@ class FileProblem(Text2TextProblem):
             self._options = manifest.options if manifest else {}
         self._found("shards")
         return super().feature_encoders(data_dir)
-
-    _surveyed_for: str | None = None
 
     @property
     def is_generate_per_split(self) -> bool:
@@ -176,17 +220,19 @@ class FileProblem(Text2TextProblem):
         ]
         readers = {s: self._readers(s) for s in labels}
         found = self._options["found"] = {}
+        for label, own in readers.items():
+            self._show_first_example(label, own)
         starts, total, characters = [], 0, 0
         for reader in readers["train"]:
             starts.append(total)
-            for row in self._watched(reader()):
+            for row in reader():
+                self._watch(row)
                 total += 1
                 characters += sum(map(len, row[2]))
-        if total < (1 if "dev" in readers else 2):
-            names = dict.fromkeys(self.named_files()[:2])
+        if total < 2 and "dev" not in readers:
             raise UserError(
-                f"{', '.join(names)}: found {total} usable example(s). "
-                "At least 2 are needed, since one is held out for the dev split."
+                f"{self.named_files()[0]}: found 1 usable example; the dev split needs another. "
+                + " ".join([*reading_log.describe_all_skipped(), self.TOO_FEW_FIX])
             )
         self._finish_survey(total)
         # About 8,192 subwords for 4 MB of text, and twice as many for each fourfold.
@@ -207,20 +253,40 @@ class FileProblem(Text2TextProblem):
                     for reader, start in zip(readers["train"], starts, strict=True)
                 ]
 
-    def _watched(self, rows: Iterator[file_rows.Row]) -> Iterator[file_rows.Row]:
-        """The training rows, as the survey reads them."""
-        return rows
+    def _show_first_example(self, label: str, readers: list[ExampleReader]) -> None:
+        for path, number, texts in itertools.chain.from_iterable(read() for read in readers):
+            logger.info(f"The first {label} example is at {path}, line {number}: {texts!r:.300}")
+            return
+        paths = (value for flag, value in self._options.items() if flag.startswith(f"{label}_"))
+        causes = reading_log.describe_all_skipped() or ["There is no row with text."]
+        raise UserError(f"{' and '.join(paths)}: found 0 usable examples. {' '.join(causes)}")
+
+    def _watch(self, row: NumberedExample) -> None:
+        """Sees each training row as the survey reads it."""
 
     def _finish_survey(self, total: int) -> None:
         """Adds to "found"."""
 
 
-def _samples(reader: file_rows.RowTask, sampler: Any) -> Iterator[Any]:
+def _line_readers(files: Sequence[text_lines.LineRange]) -> list[ExampleReader]:
+    parts = file_rows.aligned_ranges(files, text_iterators.LINES_PER_TASK)
+    return [functools.partial(file_rows.line_examples, part) for part in parts]
+
+
+def _from_cells(names: Sequence[str], row: NumberedExample) -> dict[str, Any]:
+    return dict(zip(names, row[2], strict=True))
+
+
+def _from_fields(row: NumberedExample) -> dict[str, Any]:
+    return dict(vars(row[2]))
+
+
+def _samples(reader: ExampleReader, sampler: Sampler) -> Iterator[Any]:
     return map(sampler, reader())
 
 
 def _share(
-    reader: file_rows.RowTask, sampler: Any, start: int, hold_out: HoldOut, is_dev: bool
+    reader: ExampleReader, sampler: Sampler, start: int, hold_out: HoldOut, is_dev: bool
 ) -> Iterator[Any]:
     return (sampler(row) for i, row in enumerate(reader(), start) if hold_out.holds(i) == is_dev)
 
@@ -229,18 +295,10 @@ def _share(
 class TranslateFiles(FileProblem):
     """Your own parallel text: --train_inputs and --train_targets, or a table in --train_file."""
 
-    def _columns(self) -> list[Column]:
-        return [
-            self._column("input_column", _INPUT_NAMES),
-            self._column("target_column", _TARGET_NAMES),
-        ]
-
-    def _sampler(self) -> Callable[[file_rows.Row], dict[str, Any]]:
-        return _pair
-
-
-def _pair(row: file_rows.Row) -> dict[str, Any]:
-    return {"inputs": row[2][0], "targets": row[2][1]}
+    _USUAL_NAMES = {
+        "input_column": (("inputs", "input"), ("text", *_SOURCE_NAMES, *_TEXT_NAMES)),
+        "target_column": (("targets", "target"), _TARGET_NAMES),
+    }
 
 
 @registry.register_problem
@@ -248,33 +306,54 @@ class LanguagemodelFiles(FileProblem, Text2SelfProblem):
     """Your own text for a language model: each line of --train_file, or a column of a table."""
 
     USAGE = "--train_file=FILE"
+    TOO_FEW_FIX = "Name a dev set, or add --packed_length to chop a text that has no line ends."
 
-    def _columns(self) -> list[Column]:
+    def _columns(self) -> list[WantedColumn]:
         flag = "input_column" if "input_column" in self._options else "target_column"
-        return [self._column(flag, (*_TEXT_NAMES, "targets", "target"))]
+        given = str(self._options[flag]) if flag in self._options else None
+        return [WantedColumn(flag, given, (("text",), (*_TEXT_NAMES, "targets", "target")))]
 
     def _check_flags(self) -> None:
         super()._check_flags()
         if self._options.keys() >= {"input_column", "target_column"}:
             raise UserError(f"{self.name} reads one column. Drop --input_column.")
 
-    def _sampler(self) -> Callable[[file_rows.Row], dict[str, Any]]:
-        return _text
+    def _file_readers(self, file: text_lines.LineRange) -> list[ExampleReader]:
+        is_text = file_rows.format_of(file, self._columns(), self._options) == "text"
+        if not is_text or self._options.keys() & set(_TABLE_FLAGS) - {"file_format"}:
+            return super()._file_readers(file)
+        if not (self.packed_length and (length := self._piece_length(file, self.packed_length))):
+            return _line_readers([file])
+        logger.info(f"Reading {file.path} in pieces of up to {length:,} characters.")
+        return [functools.partial(_pieces, file, length)]
+
+    def _piece_length(self, file: text_lines.LineRange, shortest: int) -> int | None:
+        """For a file with a line past the limit, or whose one line must give a dev split too."""
+        try:
+            lengths = collections.Counter(map(len, filter(str.strip, file)))
+        except text_lines.LongLineError:
+            return _LONGEST_PIECE
+        if lengths.total() == len(self.named_files()) == 1 and "dev_file" not in self._options:
+            return min(_LONGEST_PIECE, max(shortest, max(lengths) // 20))
+        return None
 
 
-def _text(row: file_rows.Row) -> dict[str, Any]:
-    return {"targets": row[2][0]}
+def _pieces(file: text_lines.LineRange, length: int) -> Iterator[NumberedExample]:
+    number = 1
+    for piece in text_lines.pieces(file, length):
+        if text := piece.strip():
+            yield file.path, number, [text]
+        number += piece.endswith("\n")
 
 
 @registry.register_problem
 class ClassifyFiles(FileProblem, Text2ClassProblem):
     """Your own labelled text: a table in --train_file, or --train_inputs and --train_targets."""
 
-    def _columns(self) -> list[Column]:
-        return [
-            self._column("input_column", _INPUT_NAMES),
-            self._column("target_column", _LABEL_NAMES),
-        ]
+    _USUAL_NAMES = {
+        "input_column": (("inputs", "input", "text"), _TEXT_NAMES, _SOURCE_NAMES),
+        "target_column": (("label", "labels"), _LABEL_NAMES),
+    }
 
     def _check_flags(self) -> None:
         super()._check_flags()
@@ -292,10 +371,8 @@ class ClassifyFiles(FileProblem, Text2ClassProblem):
         self._label_counts: collections.Counter[str] = collections.Counter()
         super()._survey()
 
-    def _watched(self, rows: Iterator[file_rows.Row]) -> Iterator[file_rows.Row]:
-        for row in rows:
-            self._label_counts[row[2][1]] += 1
-            yield row
+    def _watch(self, row: NumberedExample) -> None:
+        self._label_counts[row[2][1]] += 1
 
     def _finish_survey(self, total: int) -> None:
         path = self.named_files()[0]
@@ -311,7 +388,8 @@ class ClassifyFiles(FileProblem, Text2ClassProblem):
         labels = sorted(counts, key=lambda x: (len(x) if x.isdecimal() else math.inf, x))
         if len(labels) < 2:
             raise UserError(f"{path}: every example has the label {labels[0]!r}. Two are needed.")
-        if len(labels) > max(20, total // 2) and "target_column" not in self._options:
+        are_texts = len(labels) > max(20, total // 2) or len(labels) == total > 3
+        if are_texts and "target_column" not in self._options:
             raise UserError(
                 f"{path}: {total:,} examples have {len(labels):,} different labels, such as "
                 f"{labels[0]!r:.60}. Choose the labels' column with --target_column."
@@ -319,7 +397,7 @@ class ClassifyFiles(FileProblem, Text2ClassProblem):
         logger.info(f"{len(labels)} classes: {dict(counts.most_common(10))}")
         self._options["found"]["labels"] = labels
 
-    def _sampler(self) -> Callable[[file_rows.Row], dict[str, Any]]:
+    def _sampler(self) -> Sampler:
         classes = {_plain_label(label): i for i, label in enumerate(self._found("labels"))}
         return functools.partial(_labelled, classes)
 
@@ -332,7 +410,7 @@ def _plain_label(label: str) -> str:
     return plain.casefold() if len(plain) > 1 else plain
 
 
-def _labelled(classes: Mapping[str, int], row: file_rows.Row) -> dict[str, Any]:
+def _labelled(classes: Mapping[str, int], row: NumberedExample) -> dict[str, Any]:
     path, number, (text, label) = row
     if (plain := _plain_label(label)) not in classes:
         raise UserError(

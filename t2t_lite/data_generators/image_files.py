@@ -3,11 +3,11 @@
 import collections
 import itertools
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from t2t_lite.data_generators import data_folder, image_utils
-from t2t_lite.data_generators.file_problems import HoldOut
+from t2t_lite.data_generators.file_problems import HoldOut, check_limits
 from t2t_lite.data_generators.generation import manages_data
 from t2t_lite.data_generators.problem import DatasetSplit
 from t2t_lite.readers import picture_folders, pictures, reading_log
@@ -19,6 +19,7 @@ logger = logging.getLogger(__name__)
 
 _SETTINGS = ("image_size", "image_channels", "skip_bad_images")
 _PICTURES_PER_TASK = 16
+_PIXELS_PER_TASK = 1 << 22
 _PICTURES_PER_SHARD = 5000
 
 
@@ -35,7 +36,7 @@ class _FolderProblem(image_utils.ImageProblem):
     def _find(self, *folders: str) -> list[tuple[str, ...]]:
         raise NotImplementedError
 
-    def _record(self, item: tuple[str, ...]) -> dict[str, Any]:
+    def _record(self, item: tuple[str, ...], warn: Callable[[str], Any]) -> dict[str, Any]:
         raise NotImplementedError
 
     def configure(
@@ -49,6 +50,7 @@ class _FolderProblem(image_utils.ImageProblem):
             raise UserError(f"{self.name} takes {self.USAGE}; --{others[0]} does not fit.")
         if not self._kinds_of("train"):
             raise UserError(f"The problem {self.name} needs its pictures: {self.USAGE}.")
+        check_limits(self._options)
         if self.num_channels not in (1, 3):
             raise UserError("--image_channels must be 1 (grey) or 3 (colour).")
         return self._options
@@ -108,27 +110,33 @@ class _FolderProblem(image_utils.ImageProblem):
         items = self._items[data_folder.split_label(split)]
         for path in self.named_files():
             reading_log.note_read(path)
-        starts = range(0, len(items), _PICTURES_PER_TASK)
-        tasks = (items[start : start + _PICTURES_PER_TASK] for start in starts)
+        each = max(1, min(_PICTURES_PER_TASK, _PIXELS_PER_TASK // self.image_shape[0] ** 2))
+        tasks = (items[start : start + each] for start in range(0, len(items), each))
         return self._usable(jobs.ordered_map(self._read, tasks, current_job().processes))
 
     def _read(self, items: list[tuple[str, ...]]) -> list[Any]:
+        """Records, errors and warnings, for the process that reports them."""
         results: list[Any] = []
         for item in items:
             try:
-                results.append(self._record(item))
+                results.append(self._record(item, results.append))
             except pictures.BadPictureError as error:
                 results.append(error)
         return results
 
     def _usable(self, parts: Iterable[list[Any]]) -> Iterator[dict[str, Any]]:
+        warnings = []
         for result in itertools.chain.from_iterable(parts):
-            if not isinstance(result, pictures.BadPictureError):
+            if isinstance(result, dict):
                 yield result
+            elif isinstance(result, str):
+                warnings.append(result)
             elif self._options.get("skip_bad_images"):
                 reading_log.note_skipped_file(result.path, result.cause)
             else:
                 raise UserError(f"{result} Or add --skip_bad_images to leave such files out.")
+        if warnings:
+            logger.warning(f"{warnings[0]} Warnings of this kind in the split: {len(warnings):,}.")
 
 
 @registry.register_problem
@@ -139,10 +147,14 @@ class ClassifyImages(_FolderProblem, image_utils.Image2ClassProblem):
         return list(picture_folders.labelled(*folders))
 
     def _survey(self) -> None:
+        spellings: dict[str, str] = {}
+        for items in self._items.values():
+            items[:] = [(p, spellings.setdefault(picture_folders.composed(n), n)) for p, n in items]
         counts = collections.Counter(label for _, label in self._items["train"])
         if len(counts) < 2:
             raise UserError(
-                f"{self._options['train_folder']} needs a folder for each of 2 classes."
+                f"{self._options['train_folder']} holds only {min(counts)!r}. --train_folder needs "
+                "a folder for each of 2 or more classes."
             )
         for path, label in itertools.chain.from_iterable(self._items.values()):
             if label not in counts:
@@ -159,8 +171,8 @@ class ClassifyImages(_FolderProblem, image_utils.Image2ClassProblem):
     def num_classes(self) -> int:
         return len(self.class_labels)
 
-    def _record(self, item: tuple[str, ...]) -> dict[str, Any]:
-        image = pictures.fitted(pictures.read(item[0], self.num_channels), *self.image_shape)
+    def _record(self, item: tuple[str, ...], warn: Callable[[str], Any]) -> dict[str, Any]:
+        image = pictures.fitted(pictures.read(item[0], self.num_channels, warn), *self.image_shape)
         return next(image_utils.image_generator([image], [self.class_labels.index(item[1])]))
 
     def preprocess_example(self, example: dict[str, Any], mode: str, hparams: Any) -> Any:
@@ -184,6 +196,8 @@ class Img2imgFiles(_FolderProblem, image_utils.Image2ImageProblem):
             return list(picture_folders.matched(*folders))
         return [(path,) for path in picture_folders.pictures_in(*folders)]
 
-    def _record(self, item: tuple[str, ...]) -> dict[str, Any]:
-        source, target = picture_folders.read_pair(item, self.image_shape[0], self.num_channels)
+    def _record(self, item: tuple[str, ...], warn: Callable[[str], Any]) -> dict[str, Any]:
+        source, target = picture_folders.read_pair(
+            item, self.image_shape[0], self.num_channels, warn
+        )
         return next(image_utils.pair_generator([(source, target)]))

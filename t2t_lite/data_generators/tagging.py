@@ -4,15 +4,15 @@ import functools
 import itertools
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from t2t_lite.data_generators import example_parsing, file_rows
+from t2t_lite.data_generators import example_parsing
 from t2t_lite.data_generators.encoded_samples import field_of
 from t2t_lite.data_generators.file_problems import FileProblem
 from t2t_lite.data_generators.problem import DatasetSplit
 from t2t_lite.data_generators.text_base import Text2TextProblem
-from t2t_lite.readers import conll, downloads, text_lines
+from t2t_lite.readers import conll, downloads, file_rows, text_lines
 from t2t_lite.utils import errors, files, registry
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.features import ModalityType
@@ -152,17 +152,19 @@ class TaggingFiles(FileProblem, TaggingProblem):
     """Your own tagged words: --train_file is a CoNLL or a CoNLL-U file."""
 
     USAGE = "--train_file=FILE"
-    OWN_FLAGS = ("input_column", "target_column")
+    OWN_FLAGS = conll.FLAGS
     TAKES_TABLES = False
 
-    def _readers(self, label: str) -> list[file_rows.RowTask]:
-        columns = [self._column(flag, ()).given for flag in self.OWN_FLAGS]
-        files = file_rows.named_files(self._options, f"{label}_file")
-        return [functools.partial(conll.read, file, *columns) for file in files]
+    def _file_readers(self, file: text_lines.LineRange) -> list[file_rows.ExampleReader]:
+        return [conll.ConllFile(file, self._options).sentences]
+
+    def _survey(self) -> None:
+        self._tags: set[str] = set()
+        super()._survey()
+
+    def _watch(self, row: file_rows.NumberedExample) -> None:
+        self._tags.update(row[2].tags)
 
     def _training_tags(self, data_dir: Any, tmp_dir: Any) -> set[str]:
         """Of the whole training file, since a rare tag may fall in the part that is held out."""
-        return {tag for reader in self._readers("train") for row in reader() for tag in row[2].tags}
-
-    def _sampler(self) -> Callable[[file_rows.Row], dict[str, Any]]:
-        return lambda row: dict(vars(row[2]))
+        return self._tags

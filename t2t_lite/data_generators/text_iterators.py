@@ -3,14 +3,13 @@
 Each iterator can also be split into tasks, so a problem that returns one runs on Beam.
 """
 
-import dataclasses
 import functools
-import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from t2t_lite.readers import reading_log, text_lines
+from t2t_lite.readers.file_rows import aligned_ranges, side_by_side, stripped, whole_rows
 from t2t_lite.readers.text_lines import LineRange
 from t2t_lite.utils import streams
 from t2t_lite.utils.errors import UserError, did_you_mean
@@ -33,45 +32,11 @@ def from_files(
     reader: Reader, paths: Sequence[PathLike], encoding: str | None
 ) -> streams.Splittable:
     files = [text_lines.whole_file(path, encoding) for path in paths]
+    parts = functools.partial(aligned_ranges, files, LINES_PER_TASK)
     return streams.Splittable(
-        plan=lambda: [functools.partial(reader, *ranges) for ranges in aligned_ranges(files)],
+        plan=lambda: [functools.partial(reader, *ranges) for ranges in parts()],
         whole=functools.partial(reader, *files),
     )
-
-
-def aligned_ranges(files: Sequence[LineRange]) -> list[list[LineRange]]:
-    """The files cut at the same lines. The last ranges run to the files' ends."""
-    each = (text_lines.split_file(file, LINES_PER_TASK) for file in files)
-    *inner, last = map(list, zip(*each, strict=False))
-    return [*inner, [dataclasses.replace(lines, count=None) for lines in last]]
-
-
-def stripped(lines: Iterable[str]) -> Iterator[str]:
-    """Lines as T2T reads them: stripped, and with no CR even inside."""
-    without_cr = map(str.replace, lines, itertools.repeat("\r"), itertools.repeat(""))
-    return map(str.strip, without_cr)
-
-
-def side_by_side(files: Sequence[LineRange], read: Any = stripped) -> Iterator[tuple[str, ...]]:
-    """The lines of files that must be equally long, but for blank lines at the end."""
-    rows = itertools.zip_longest(*map(read, files))
-    for count, row in enumerate(rows, files[0].first_line - 1):
-        if None in row:
-            _check_blank_tail(files, count, itertools.chain([row], rows))
-            return
-        yield row
-
-
-def _check_blank_tail(files: Sequence[LineRange], count: int, rows: Iterable[Any]) -> None:
-    lengths, has_text = [count] * len(files), False
-    for row in rows:
-        lengths = [n + (line is not None) for n, line in zip(lengths, row, strict=True)]
-        has_text = has_text or any(row)
-    if has_text:
-        counts = " and ".join(
-            f"{f.path} has {n} lines" for f, n in zip(files, lengths, strict=True)
-        )
-        raise UserError(f"{counts}. They must have one line for each example, in the same order.")
 
 
 def txt_line_iterator(txt_path: PathLike, encoding: str | None = None) -> Iterator[str]:
@@ -100,29 +65,6 @@ def whole_pairs(
 def _whole_pairs(*files: LineRange) -> Iterator[Sample]:
     for _, (inputs, targets) in whole_rows(files):
         yield {"inputs": inputs, "targets": targets}
-
-
-def whole_rows(files: Sequence[LineRange], read: Any = stripped) -> Iterator[tuple[int, Any]]:
-    """Numbered rows of files side by side, less those with a blank, which are counted."""
-    dropped: list[int] = []
-    blank: list[int] = []  # Counted only if text follows.
-    try:
-        for number, row in enumerate(side_by_side(files, read), files[0].first_line):
-            if not any(row):
-                blank.append(number)
-                continue
-            if blank:
-                dropped += blank
-                blank.clear()
-            if all(row):
-                yield number, row
-            else:
-                dropped.append(number)
-    finally:
-        if files[0].count is not None:
-            dropped += blank
-        reason = "where one side of the pair is blank" if files[1:] else "with no text"
-        reading_log.note_skipped(files[0].path, reason, dropped)
 
 
 def text2text_txt_iterator_with_index(
@@ -186,12 +128,18 @@ def text2class_txt_iterator(
     return from_files(reader, [source_txt_path, label_txt_path], encoding)
 
 
+def _annotated(files: Sequence[LineRange], noun: str) -> Iterator[tuple[int, str, str]]:
+    with reading_log.skipping(files[0].path, f"with no text and no {noun}") as dropped:
+        for number, (text, note) in enumerate(side_by_side(files), files[0].first_line):
+            if text or note:
+                yield number, text, note
+            else:
+                dropped.add(number)
+
+
 def _labelled(classes: list[str], *files: LineRange) -> Iterator[Sample]:
     ids = {name: index for index, name in enumerate(classes)}
-    for number, (inputs, label) in enumerate(side_by_side(files), files[0].first_line):
-        if not (inputs or label):
-            reading_log.note_skipped(files[0].path, "with no text and no label", [number])
-            continue
+    for number, inputs, label in _annotated(files, "label"):
         try:
             index = ids[label] if ids else int(label)
         except (KeyError, ValueError):
@@ -211,10 +159,7 @@ def text2real_txt_iterator(
 
 
 def _with_numbers(*files: LineRange) -> Iterator[Sample]:
-    for number, (inputs, line) in enumerate(side_by_side(files), files[0].first_line):
-        if not (inputs or line):
-            reading_log.note_skipped(files[0].path, "with no text and no numbers", [number])
-            continue
+    for number, inputs, line in _annotated(files, "numbers"):
         try:
             targets = [float(word) for word in line.split() or [""]]
         except ValueError:
@@ -233,13 +178,10 @@ def text2text_txt_tab_iterator(txt_path: PathLike, encoding: str | None = None) 
 
 
 def _tabbed(lines: LineRange) -> Iterator[Sample]:
-    dropped = []
-    try:
+    with reading_log.skipping(lines.path, "with no tab between two texts") as dropped:
         for number, line in enumerate(stripped(lines), lines.first_line):
             inputs, tab, targets = line.partition("\t")
             if tab:
                 yield {"inputs": inputs.strip(), "targets": targets.strip()}
             elif line:
-                dropped.append(number)
-    finally:
-        reading_log.note_skipped(lines.path, "with no tab between two texts", dropped)
+                dropped.add(number)

@@ -1,1 +1,1 @@
-"""Users' files as rows: lines, tables, JSON Lines, CoNLL, pictures and downloads."""
+"""Users' files as rows: lines, tables, JSON, Parquet, CoNLL, pictures and downloads."""

@@ -1,27 +1,22 @@
-"""Conversations from JSON Lines: lists of texts, or of messages that name their speakers."""
+"""Conversations from JSON or Parquet: lists of texts or of messages, or prompts with replies."""
 
 import dataclasses
 import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from t2t_lite.readers import json_lines, reading_log
+from t2t_lite.readers import file_rows, json_rows, reading_log
 from t2t_lite.readers.text_lines import LineRange
 from t2t_lite.utils.errors import UserError
 
-_LIST_KEYS = (
-    "messages",
-    "conversation",
-    "conversations",
-    "dialog",
-    "dialogue",
-    "turns",
-    "utterances",
-)
-_TEXT_KEYS = ("content", "text", "value", "utterance", "message")
-_SPEAKER_KEYS = ("role", "speaker", "from", "author")
-_MODEL_ROLES = {"assistant", "bot", "gpt", "model"}
-_USER_ROLES = {"user", "human", "system"}
+_DIALOGUES = ("conversation", "conversations", "dialog", "dialogue")
+_TURNS = ("messages", *_DIALOGUES, "turns", "utterances", "contents", "chat", "log")
+_TEXT = ("content", "text", "value", "utterance", "message", "parts")
+_SPEAKER = ("role", "speaker", "from", "author")
+_PROMPTS = ("system", "history", "instruction", "input", "context", "prompt", "question", "query")
+_USER_ROLES = ("user", "human", "prompter", "customer", "usr")
+_MODEL_ROLES = ("assistant", "bot", "gpt", "model")
+_REPLIES = ("response", "completion", "output", "answer", "ai", *_MODEL_ROLES)
 _FORMS = 'Write ["Hi", "Hello"], or {"messages": [{"role": "user", "content": "Hi"}, ...]}.'
 
 
@@ -34,45 +29,78 @@ class Conversation:
         return iter(self.turns)
 
 
-def read(file: LineRange) -> Iterator[tuple[str, int, Conversation]]:
-    for number, line in enumerate(file, 1):
-        if not line.strip():
-            continue
-        place = f"{file.path}, line {number}"
-        value = json_lines.parse_line(line, place)
-        listed = _field(value, _LIST_KEYS) if isinstance(value, dict) else value
-        if not isinstance(listed, list):
-            raise UserError(f"{place}: there is no list of turns. {_FORMS}")
-        messages = [_message(item, index, place) for index, item in enumerate(listed)]
-        conversation = _conversation(messages)
+def read(file: LineRange, reply_speaker: str | None = None) -> Iterator[file_rows.NumberedExample]:
+    file_format = file_rows.format_of(file, [], {})
+    if file_format != "parquet":
+        file_format = json_rows.json_format(file, lambda item: _turns(item) is not None)
+    for number, value in json_rows.READERS[file_format](file):
+        where = f"{file.path}, line {number}"
+        if (turns := _turns(value)) is None:
+            raise UserError(f"{where}: there is no list of turns. {_FORMS}")
+        messages = [m for index, turn in enumerate(turns) for m in _messages(turn, index, where)]
+        conversation = _conversation(messages, reply_speaker, where)
         if not all(text for _, text in messages):
-            reading_log.note_skipped(file.path, "with a blank turn", [number])
+            reading_log.note_skipped(file.path, "with a turn that is blank or no text", [number])
         elif not conversation.replies:
-            reading_log.note_skipped(file.path, "with no reply", [number])
+            cause = "in which --reply_speaker says nothing" if reply_speaker else "with no reply"
+            reading_log.note_skipped(file.path, cause, [number])
         else:
             yield file.path, number, conversation
 
 
-def _field(item: dict[str, Any], names: tuple[str, ...]) -> Any:
-    by_plain_name = {key.strip().lower(): value for key, value in item.items()}
-    return next((by_plain_name[name] for name in names if name in by_plain_name), None)
+def _values(item: Any, names: tuple[str, ...]) -> list[Any]:
+    """Those of an object's values that are under these keys, in any case."""
+    plain = {key.strip().lower(): item[key] for key in item} if isinstance(item, dict) else {}
+    return [plain[name] for name in names if name in plain]
 
 
-def _message(item: Any, index: int, place: str) -> tuple[str, str]:
-    """The speaker and the text. Speakers that have no names alternate."""
-    text, speaker = item, None
-    if isinstance(item, dict):
-        text, speaker = _field(item, _TEXT_KEYS), _field(item, _SPEAKER_KEYS)
-    if not isinstance(text, str):
-        raise UserError(f"{place}: turn {index + 1} has no text: {item!r:.60}. {_FORMS}")
-    return str(index % 2 if speaker is None else speaker).strip().lower(), text.strip()
+def _turns(value: Any) -> list[Any] | None:
+    lists = (turns for turns in [value, *_values(value, _TURNS)] if isinstance(turns, list))
+    return next(lists, [value] if _exchange(value) else None)
 
 
-def _conversation(messages: list[tuple[str, str]]) -> Conversation:
+def _exchange(item: Any) -> list[tuple[Any, Any]]:
+    """The messages of an object that holds a prompt, perhaps in parts, and its one reply."""
+    prompts, replies = _values(item, _PROMPTS + _USER_ROLES), _values(item, _REPLIES)
+    if not prompts or len(replies) != 1:
+        return []
+    return [*(("user", part) for part in [*filter(None, prompts)] or [""]), ("model", replies[0])]
+
+
+def _messages(turn: Any, index: int, where: str) -> list[tuple[str, str]]:
+    """Speakers and texts. Speakers that have no names alternate."""
+    where, speaker = f"{where}, turn {index + 1}", next(iter(_values(turn, _SPEAKER)), None)
+    texts = [turn] if isinstance(turn, str | None) else _values(turn, _TEXT)
+    if not (found := [(speaker, texts[0])] if texts else _exchange(turn)):
+        raise UserError(f"{where}: there is no text in {turn!r:.60}. {_FORMS}")
+    return [
+        (str(index % 2 if speaker is None else speaker).strip().lower(), _text(content, where))
+        for speaker, content in found
+    ]
+
+
+def _text(content: Any, where: str) -> str:
+    """Content may come in parts. With a picture among them, the text alone would mislead."""
+    parts = content if isinstance(content, list) else [content]
+    texts = [part.get("text") if isinstance(part, dict) else part for part in parts]
+    if any(isinstance(text, list | dict) for text in texts):
+        raise UserError(f"{where}: there is no text in {content!r:.60}. {_FORMS}")
+    if None in texts:
+        return ""
+    return " ".join(filter(None, (json_rows.as_text(text, where) for text in texts)))
+
+
+def _conversation(
+    messages: list[tuple[str, str]], reply_speaker: str | None, where: str
+) -> Conversation:
     """One side's messages in a row make one turn. Given roles, only the model's are replies."""
     speakers = {speaker for speaker, _ in messages}
-    has_roles = bool(speakers & _MODEL_ROLES) or speakers <= _USER_ROLES
-    runs = itertools.groupby(messages, lambda m: m[0] in _MODEL_ROLES if has_roles else m[0])
+    models = {reply_speaker.strip().lower()} if reply_speaker else speakers & set(_MODEL_ROLES)
+    if not models and speakers & set(_USER_ROLES):  # `system` answers if nobody else does.
+        models = speakers - {*_USER_ROLES, "system"} or {"system"}
+        if len(models) > 1:
+            raise UserError(f"{where}: which of {sorted(models)} replies? Add --reply_speaker.")
+    runs = itertools.groupby(messages, lambda m: m[0] in models if models else m[0])
     turns = [(side, " ".join(text for _, text in run)) for side, run in runs]
     replies = [index for index, (side, _) in enumerate(turns) if index and side is not False]
     return Conversation([text for _, text in turns], replies)

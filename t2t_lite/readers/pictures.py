@@ -4,10 +4,14 @@ Pixels are [height, width, channels] arrays of bytes.
 """
 
 import io
+import itertools
+import logging
 import os
 import struct
 import warnings
 import zlib
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,22 +19,14 @@ import numpy as np
 from t2t_lite.utils import files
 from t2t_lite.utils.errors import UserError
 
+logger = logging.getLogger(__name__)
+
 MAX_PIXELS = 80_000_000
-EXTENSIONS = (
-    ".bmp",
-    ".gif",
-    ".jpeg",
-    ".jpg",
-    ".jfif",
-    ".pgm",
-    ".png",
-    ".ppm",
-    ".tif",
-    ".tiff",
-    ".webp",
-)
+EXTENSIONS = tuple(str.split(".bmp .gif .jpeg .jpg .jfif .pgm .png .ppm .tif .tiff .webp"))
 _FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")  # Not EPS, which runs a program.
 _PNG_COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}
+_DARKEST_DEEP_PICTURE = 64  # Of 255: the most that 14 bits reach.
+_RESCALE = "Scale its values to 0 to 65,535, or save it with 8 bits."
 _CLUTTER = ("thumbs.db", "desktop.ini", "__macosx")
 
 
@@ -43,56 +39,73 @@ class BadPictureError(UserError):
         return f"{self.path} {self.cause}. Mend or remove it."
 
 
-def is_clutter(name: str) -> bool:
+def list_files(folder: str) -> tuple[list[str], list[str]]:
+    """The pictures under a folder; and its other files and links that lead back. Both sorted."""
+    root = Path(folder).resolve()
+    found, others, seen = list[str](), list[str](), {root, *root.parents}
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        inner = [Path(parent, name) for name in sorted(folders) if not _is_clutter(name)]
+        folders.clear()
+        for path in sorted(inner, key=Path.is_symlink):
+            if path.resolve() in seen:
+                others.append(os.path.join(parent, path.name))
+            else:
+                seen.add(path.resolve())
+                folders.append(path.name)
+        for name in itertools.filterfalse(_is_clutter, names):
+            kind = found if name.lower().endswith(EXTENSIONS) else others
+            kind.append(os.path.join(parent, name))
+    return sorted(found), sorted(others)
+
+
+def _is_clutter(name: str) -> bool:
     """What file managers leave beside pictures."""
     return name.startswith(".") or name.lower() in _CLUTTER
 
 
-def list_files(folder: str) -> tuple[list[str], list[str]]:
-    """The pictures under a folder, and its other files, both sorted."""
-    found = []
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = [name for name in folders if not is_clutter(name)]
-        found += [os.path.join(parent, name) for name in names if not is_clutter(name)]
-    found.sort()
-    return (
-        [path for path in found if path.lower().endswith(EXTENSIONS)],
-        [path for path in found if not path.lower().endswith(EXTENSIONS)],
-    )
-
-
-def read(source: Any, channels: int = 3) -> np.ndarray:
-    """A path, a file's bytes, a Pillow image or an array, upright and as 8-bit grey or RGB."""
+def read(source: Any, channels: int = 3, warn: Callable[[str], Any] = logger.warning) -> np.ndarray:
+    """A path, bytes, an open file, a Pillow image or an array, upright and as 8-bit grey or RGB."""
     from PIL import Image
 
-    if isinstance(source, str | bytes | os.PathLike):
-        image = _opened(source)
+    is_path = isinstance(source, str | os.PathLike)
+    name = os.fspath(source) if is_path else str(getattr(source, "name", "The picture"))
+    if is_path or isinstance(source, bytes) or hasattr(source, "read"):
+        image, is_deep = _opened(source, name)
     else:
         image = source if isinstance(source, Image.Image) else _from_array(np.asarray(source))
+        is_deep = getattr(source, "dtype", None) == np.uint16
     if image.mode.startswith(("I", "F")):
-        values = np.asarray(image, np.float32)
-        scale = 1 / 257 if image.mode != "F" else 255 if values.max() <= 1 else 1
-        image = Image.fromarray(np.clip(np.round(values * scale), 0, 255).astype(np.uint8))
+        values, is_deep = np.nan_to_num(np.asarray(image, np.float32)), True
+        values = np.round(
+            values * (1 / 257 if image.mode != "F" else 255 if values.max() <= 1 else 1)
+        )
+        if values.min() < 0 or values.max() > 255:
+            warn(f"{name} has values beyond black or white, which are cut off. {_RESCALE}")
+        image = Image.fromarray(np.clip(values, 0, 255).astype(np.uint8))
+    if is_deep and np.max(image.convert("RGB")) <= _DARKEST_DEEP_PICTURE:
+        warn(f"{name} uses little of its range, as 12 bits of 16 do, and is near black. {_RESCALE}")
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
     return np.atleast_3d(np.asarray(image.convert("L" if channels == 1 else "RGB")))
 
 
-def _opened(source: Any) -> Any:
+def _opened(source: Any, name: str) -> tuple[Any, bool]:
+    """The image, and whether it has 16 bits, which Pillow's colour modes no longer show."""
     from PIL import Image, ImageOps
 
-    name = "A stored picture" if isinstance(source, bytes) else os.fspath(source)
     too_large = f"has more than the limit of {MAX_PIXELS:,} pixels"
     try:
-        stream = io.BytesIO(source) if isinstance(source, bytes) else files.open_binary(source)
+        content = source.read() if hasattr(source, "read") else source
+        stream = io.BytesIO(content) if isinstance(content, bytes) else files.open_binary(content)
         with stream, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Of size, which is checked here, and of odd metadata.
             image = Image.open(stream, formats=_FORMATS)
             if image.width * image.height > MAX_PIXELS:
                 raise BadPictureError(name, too_large)
+            is_deep = image.format != "BMP" and ";16" in str(image.tile[:1])
             image.load()
-            return ImageOps.exif_transpose(image)
+            return ImageOps.exif_transpose(image), is_deep
     except Image.DecompressionBombError:
         raise BadPictureError(name, too_large) from None
     except Image.UnidentifiedImageError:

@@ -1,264 +1,411 @@
-"""Columns of text from TSV and CSV files, as people and spreadsheets save them.
+"""What all tables share, and the reader of TSV and CSV files.
 
-The delimiter, the quoting and the header row are worked out from the file's start. Where that is
-ambiguous, or a row does not fit, the error names the line.
+A flag can state the delimiter, the quoting, the header and the columns. What no flag states must
+follow from the file; where two readings are plausible, the error names the flag that decides.
 """
 
+import collections
 import csv
 import dataclasses
 import itertools
-import logging
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
 
 from t2t_lite.readers import reading_log, text_lines
 from t2t_lite.readers.text_lines import LineRange
 from t2t_lite.utils.errors import UserError, did_you_mean
 
-logger = logging.getLogger(__name__)
+DELIMITERS = {"tab": "\t", "comma": ",", "semicolon": ";", "bar": "|"}
+QUOTINGS: dict[str, dict[str, Any]] = {"csv": {}, "backslash": {"escapechar": "\\"}, "none": {}}
 
-_SAMPLE_LINES = 1000
+_SAMPLE_ROWS = 1000
 _MAX_TITLE_ROWS = 20
-_DELIMITERS = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar"}
-_BOOKKEEPING = re.compile(r"|#|(.*_)?(id|idx|index|no|nr|number|row|date|time)|unnamed.*")
-_QUOTED_CELL = re.compile(r'"(?:[^"]|"")*"')
+_NAME = re.compile(r"[\w#%/()&-]{0,30}([ .][\w#%/()&-]{1,30}){0,3}")
+NUMBER = re.compile(r"[-+]?[\d.,]*\d(e[-+]?\d+)?", re.IGNORECASE)
+_QUOTED_CELL = re.compile(r'(?<![^\t])"((?:[^"]|"")*+)"(?![^\t])')
 
-Row = tuple[int, list[str]]
-"""A line number and cells."""
+Cells = list[str]
 
 
 @dataclasses.dataclass(frozen=True)
-class Column:
-    """A wanted column: its flag, what the user gave for it, and the names that it often has."""
+class WantedColumn:
+    """A column to read: its flag, and the name or the number from 1 that the user gave for it."""
 
     flag: str
     given: str | None
-    usual_names: Sequence[str]
-
-    @property
-    def index(self) -> int | None:
-        if not (self.given and self.given.isdecimal()):
-            return None
-        if int(self.given) < 1:
-            raise UserError(f"--{self.flag} counts columns from 1.")
-        return int(self.given) - 1
+    usual_names: Sequence[Sequence[str]] = ()
+    """For when none is given. A name in an earlier group wins; two in one group are a tie."""
 
     @property
     def is_named(self) -> bool:
-        return bool(self.given) and self.index is None
+        return bool(self.given and not self.given.isdecimal())
 
-    def find(self, names: Sequence[str], taken: Sequence[int] = ()) -> int | None:
-        """Its place among a header's names."""
-        if self.index is not None:
-            return self.index
-        plain = [plain_name(name) if i not in taken else "" for i, name in enumerate(names)]
-        wanted = [plain_name(self.given)] if self.given else self.usual_names
-        return next((plain.index(name) for name in wanted if name in plain), None)
+    def knows(self, name: str) -> bool:
+        return plain_name(name) in itertools.chain(*self.usual_names)
+
+    def places(self, names: Sequence[str], taken: Iterable[int] = ()) -> list[int]:
+        """Where it may be among a table's columns."""
+        if self.given and self.given.isdecimal():
+            if int(self.given) < 1:
+                raise UserError(f"--{self.flag} counts columns from 1.")
+            return [int(self.given) - 1] if int(self.given) <= len(names) else []
+        free = {i: name for i, name in enumerate(names) if i not in taken}
+        found = [[i for i, name in free.items() if name == self.given]]
+        for group in [[plain_name(self.given)]] if self.given else self.usual_names:
+            found.append([i for i, name in free.items() if plain_name(name) in group])
+        return next(filter(None, found), [])
 
 
-def announce(path: str, columns: Sequence[Column], names: Sequence[str]) -> None:
-    """Says which columns were taken, if the user left that open."""
-    if not all(column.given for column in columns):
-        flags = (f"--{column.flag}={name}" for column, name in zip(columns, names, strict=True))
-        logger.info(f"Reading {path} as with {' '.join(flags)}.")
+_LANGUAGE = WantedColumn("", None, [("en", "eng", "english", "german", "french", "spanish")])
 
 
 def plain_name(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip().lstrip("\ufeff").casefold())
 
 
-def locate_columns(columns: Sequence[Column], names: Sequence[str]) -> list[int] | None:
-    """The columns' places. Where one of two is recognised, the other is the one left over."""
-    places: dict[str, int] = {}
-    for column in sorted(columns, key=lambda column: not column.given):
-        if (place := column.find(names, list(places.values()))) is not None:
-            places[column.flag] = place
-    missing = [column for column in columns if column.flag not in places]
-    unused = (i for i in range(len(names)) if i not in places.values())
-    spare = [i for i in unused if not _BOOKKEEPING.fullmatch(plain_name(names[i]))]
-    if places and len(missing) == len(spare) == 1 and not missing[0].given:
-        places[missing.pop().flag] = spare[0]
-    return None if missing else [places[column.flag] for column in columns]
+def is_bookkeeping(name: str) -> bool:
+    pattern = r"|#|(.*_)?(id|idx|index|no|nr|number|row|date|time)|unnamed.*|_index_level.*"
+    return bool(re.fullmatch(pattern, plain_name(name)))
+
+
+def choose_columns(
+    wanted: Sequence[WantedColumn], names: Sequence[str], where: str, in_order: bool = False
+) -> list[int]:
+    """The columns' places. One that is not recognised is the only one left over."""
+    places: dict[WantedColumn, int] = {}
+    listing = f"{where}: the columns are {list(names)!r:.300}"
+    for column in sorted(wanted, key=lambda column: not column.given):
+        found = column.places(names, places.values())
+        if len(found) > 1 or column.given and not found:
+            hint = "" if found else did_you_mean(column.given or "", names)
+            cause = "several fit" if found else f"there is no column {column.given!r}"
+            raise UserError(f"{listing}, and {cause}.{hint} Choose with --{column.flag}.")
+        if found:
+            places[column] = found[0]
+    missing = [column for column in wanted if column not in places]
+    unused = [i for i in range(len(names)) if i not in places.values()]
+    spare = [i for i in unused if not is_bookkeeping(names[i])]
+    if len(missing) == len(spare) and (in_order or places and len(missing) == 1):
+        places.update(zip(missing, spare, strict=True))
+    elif missing or len(set(places.values())) < len(wanted):
+        flags = " and ".join(f"--{column.flag}" for column in missing or wanted)
+        raise UserError(f"{listing}. Choose a column of its own with {flags}.")
+    return [places[column] for column in wanted]
 
 
 @dataclasses.dataclass(frozen=True)
 class Table:
+    """A CSV, TSV, JSON or Parquet file, streamed. `row[key]` is a cell, for each of `keys`."""
+
     file: LineRange
-    delimiter: str
-    is_quoted: bool
-    places: Sequence[int] = ()
-    width: int = 0
-    header: Sequence[str] = ()
-    last_heading_line: int = 0
+    names: Sequence[str] = ()
+    """Of all columns; without a header, their numbers."""
+    keys: Sequence[Any] = ()
+    """Of the wanted columns."""
+
+    def flags(self) -> list[str]:
+        """The flags that state this reading, but for the columns."""
+        raise NotImplementedError
 
     def split(self, lines_each: int) -> list[LineRange]:
-        """A quoted cell may span lines, so a quoted table cannot be cut at any line."""
-        return [self.file] if self.is_quoted else text_lines.split_file(self.file, lines_each)
+        """Parts that can be read apart. `file` is the whole."""
+        raise NotImplementedError
 
-    def read(self, lines: LineRange) -> Iterator[Row]:
-        """The wanted cells of each data row, stripped; they may be blank."""
-        last_name = self.header[-1].casefold() if self.header else None
-        for number, cells in self.all_cells(lines, lines.first_line):
-            if number <= self.last_heading_line:
-                continue
-            if len(cells) != self.width and not self._fits(cells):
-                name = _DELIMITERS[self.delimiter]
-                raise UserError(
-                    f"{lines.path}, line {number}: found {len(cells)} column(s), and the table has "
-                    f"{self.width}. Put one {name} between columns, and none in an unquoted text."
-                )
-            wanted = [cells[place].strip() if place < len(cells) else "" for place in self.places]
-            if wanted[-1].casefold() == last_name and self._is_header(wanted):
-                reading_log.note_skipped(lines.path, "that repeat the header", [number])
-            else:
-                yield number, wanted
+    def rows(self, part: LineRange) -> Iterator[tuple[int, Any]]:
+        """Each row's line number, and all of its cells as they are stored."""
+        raise NotImplementedError
 
-    def _fits(self, cells: list[str]) -> bool:
-        """A blank row does, and so does one with spare empty cells."""
-        return not "".join(cells[self.width :] if len(cells) > self.width else cells).strip()
+    def texts(self, part: LineRange) -> Iterator[tuple[int, Cells]]:
+        """The same for the wanted cells, as stripped text. A gap is blank."""
+        raise NotImplementedError
 
-    def _is_header(self, wanted: list[str]) -> bool:
-        return list(map(plain_name, wanted)) == list(map(plain_name, self.header))
+    @property
+    def chosen_names(self) -> Sequence[str]:
+        return self.keys
 
-    def all_cells(self, lines: Iterable[str], first_line: int = 1) -> Iterator[Row]:
-        if not self.is_quoted:
-            yield from enumerate((line.split(self.delimiter) for line in lines), first_line)
+
+@dataclasses.dataclass(frozen=True)
+class DelimitedTable(Table):
+    delimiter: str = "\t"
+    quoting: str = "none"
+    has_header: bool = False
+    first_line: int = 1
+    """Of the examples."""
+
+    def flags(self) -> list[str]:
+        header = "--header" if self.has_header else "--noheader"
+        return [f"--delimiter={_named(self.delimiter)}", f"--quoting={self.quoting}", header]
+
+    @property
+    def chosen_names(self) -> Sequence[str]:
+        return [self.names[key] or str(key + 1) for key in self.keys]
+
+    def split(self, lines_each: int) -> list[LineRange]:
+        if self.quoting != "none":  # A quoted cell may span lines.
+            return [self.file]
+        return text_lines.split_file(self.file, lines_each)
+
+    def texts(self, part: LineRange) -> Iterator[tuple[int, Cells]]:
+        return ((n, [cells[key].strip() for key in self.keys]) for n, cells in self.rows(part))
+
+    def rows(self, part: LineRange) -> Iterator[tuple[int, Cells]]:
+        width, filled, last = len(self.names), _width(self.names), self.keys[-1]
+        header = [plain_name(self.names[key]) for key in self.keys]
+        last_name = self.names[last].casefold() if self.has_header else None
+        with reading_log.skipping(part.path, "that repeat the header") as repeats:
+            for number, cells in self.parse(part):
+                if number < self.first_line or not any(map(str.strip, cells)):
+                    continue
+                if len(cells) != width:
+                    if not _width(cells) <= filled <= len(cells):  # Empty ones at the end may vary.
+                        raise UserError(
+                            f"{part.path}, line {number}: found {len(cells)} column(s), and the "
+                            f"table has {width}. Mend the line, or change "
+                            f"{' or '.join(self.flags()[:2])}."
+                        )
+                    cells = (cells + [""] * width)[:width]
+                is_alike = cells[last].strip().casefold() == last_name
+                if is_alike and [plain_name(cells[key]) for key in self.keys] == header:
+                    repeats.add(number)
+                else:
+                    yield number, cells
+
+    def parse(self, part: LineRange) -> Iterator[tuple[int, Cells]]:
+        """Every row, with titles, the header and blank ones."""
+        if self.quoting == "none":
+            yield from enumerate((line.split(self.delimiter) for line in part), part.first_line)
             return
-        csv.field_size_limit(max(csv.field_size_limit(), text_lines.MAX_LINE_LENGTH))
-        ended = (line + "\n" for line in lines)
-        reader = csv.reader(ended, delimiter=self.delimiter, skipinitialspace=True, strict=True)
-        number = first_line
-        try:
-            for cells in reader:
-                yield number, cells
-                number = first_line + reader.line_num
-        except csv.Error as error:
-            raise UserError(
-                f"{self.file.path}, line {number}: the quotes do not pair up ({error}). "
-                'Put a cell that holds a quote in quotes, and double the inner one: "a ""b"" c".'
-            ) from None
+        dialect: Any = QUOTINGS[self.quoting] | {"skipinitialspace": self.delimiter != " "}
+        ended = (line + "\n" for line in part)
+        reader = csv.reader(ended, delimiter=self.delimiter, strict=True, **dialect)
+        limit = text_lines.line_limit()
+        while True:
+            number = part.first_line + reader.line_num
+            usual_limit = csv.field_size_limit(limit)  # The whole process shares it.
+            try:
+                cells = next(reader, None)
+            except csv.Error as error:
+                raise UserError(
+                    f"{part.path}, line {number}: the quotes do not pair up ({error}). If quotes "
+                    'are plain text, add --quoting=none; if written \\", --quoting=backslash.'
+                ) from None
+            finally:
+                csv.field_size_limit(usual_limit)
+            if cells is None:
+                return
+            yield number, cells
 
 
-def open_table(
-    file: LineRange, is_csv: bool, columns: Sequence[Column], skip_rows: int | None
-) -> Table:
-    lines = list(itertools.islice(file, _SAMPLE_LINES))
-    candidates = []
-    for delimiter in sorted(_DELIMITERS, key=lambda d: is_csv and d == "\t"):
-        table = Table(file, delimiter, delimiter != "\t" or _has_quoting(lines))
-        rows = _readable_rows(table, lines)
-        skipped, rows = rows[: skip_rows or 0], rows[skip_rows or 0 :]
-        table = dataclasses.replace(table, last_heading_line=skipped[-1][0] if skipped else 0)
-        candidates.append((table, [row for row in rows if "".join(row[1]).strip()]))
-    if not any(rows for _, rows in candidates):
-        list(candidates[0][0].all_cells(lines))  # If bad quotes are the cause, this says so.
-        raise UserError(f"{file.path} has no rows. Check the path.")
-    found = filter(None, (_with_header(table, rows, columns) for table, rows in candidates))
-    if best := min(found, key=lambda item: item[0].last_heading_line, default=None):
-        reading_log.note_skipped(file.path, "above the header", best[1])
-        announce(file.path, columns, best[0].header)
-        return best[0]
-    if is_csv:
-        candidates.sort(key=lambda candidate: -_evenness(candidate[1]))
-    return _without_header(*candidates[0], columns, is_csv, skip_rows is not None)
+def _named(delimiter: str) -> str:
+    return next((name for name, own in DELIMITERS.items() if own == delimiter), repr(delimiter))
 
 
-def _has_quoting(lines: list[str]) -> bool:
-    """Whether a TSV file's quotes come from a spreadsheet, and are not the text's own."""
-    text = "\n".join(lines)
-    cell = re.compile(rf"(?:^|(?<=\t)){_QUOTED_CELL.pattern}(?=\t|$)", re.MULTILINE)
-    if len(lines) == _SAMPLE_LINES and text.count('"') % 2:  # The sample ends inside a cell.
-        text += '"'
-    quoted = [match[1:-1] for match in cell.findall(text)]
-    rest = cell.sub("", text)
-    if not quoted or '"' in rest:
-        return False
-    is_needed = any(re.search('["\t\n]', content) for content in quoted)
-    return is_needed or any("\t" in line and not line.strip("\t") for line in rest.split("\n")[:1])
-
-
-def _readable_rows(table: Table, lines: list[str]) -> list[Row]:
-    """The sample's rows, up to any that this delimiter cannot read."""
-    rows: list[Row] = []
-    try:
-        rows.extend(table.all_cells(lines))
-    except UserError:
-        return rows
-    return rows
-
-
-def _with_header(
-    table: Table, rows: list[Row], columns: Sequence[Column]
-) -> tuple[Table, list[int]] | None:
-    """The table, if one of its first rows is a header; and the lines of the titles above it."""
-    for depth, (number, cells) in enumerate(rows[:_MAX_TITLE_ROWS]):
-        places = locate_columns(columns, cells)
-        if places is None or max(places) >= len(cells):
-            continue
-        names = [cells[place].strip() for place in places]
-        known = [
-            c.is_named or plain_name(n) in c.usual_names
-            for c, n in zip(columns, names, strict=True)
-        ]
-        # A text that happens to read "label" must not turn the rows above it into titles.
-        is_sure = all(known) or any(column.is_named for column in columns)
-        if is_sure or (any(known) and all(_width(row) < len(columns) for _, row in rows[:depth])):
-            found = dataclasses.replace(
-                table, places=places, width=_width(cells), header=names, last_heading_line=number
-            )
-            return found, [line for line, _ in rows[:depth]]
-    return None
-
-
-def _width(cells: list[str]) -> int:
+def _width(cells: Sequence[str]) -> int:
     return max((i + 1 for i, cell in enumerate(cells) if cell.strip()), default=0)
 
 
-def _evenness(rows: list[Row]) -> int:
-    """How many rows share the first one's width, if that is more than one column."""
-    widths = [len(cells) for _, cells in rows]
-    return widths.count(widths[0]) if widths and widths[0] > 1 else 0
+def stated_delimiter(stated: Mapping[str, Any]) -> str | None:
+    given = stated.get("delimiter")
+    delimiter = given and (DELIMITERS | {"\\t": "\t", "space": " "}).get(given, given)
+    if delimiter and (len(delimiter) > 1 or delimiter in '"\\\r\n'):
+        raise UserError(f"--delimiter is {', '.join(DELIMITERS)}, space or one other character.")
+    return delimiter
 
 
-def _without_header(
-    table: Table, rows: list[Row], columns: Sequence[Column], is_csv: bool, is_stated: bool
-) -> Table:
-    number, first = rows[0] if rows else (1, [])
-    heading = f"{table.file.path}, line {number}"
-    flags = " and ".join(f"--{column.flag}" for column in columns)
-    if named := [column for column in columns if column.is_named]:
-        lost = next((c for c in named if c.find(first) is None), None)
-        if lost is None:
-            raise UserError(f"{heading}: the columns are {first!r:.200}. Choose with {flags}.")
+def open_delimited(
+    file: LineRange, is_csv: bool, wanted: Sequence[WantedColumn], stated: Mapping[str, Any]
+) -> DelimitedTable:
+    """`stated` holds what was given of `delimiter`, `quoting`, `header` and `skip_rows`."""
+    readings = [_Reading(table, wanted, stated) for table in _candidates(file, is_csv, stated)]
+    headed = [reading for reading in readings if reading.header_depth is not None]
+    if headed:
+        best = min(headed, key=lambda r: (r.header_depth, -len(r.rows[0][1])))
+        readings = [r for r in readings if r.table.delimiter == best.table.delimiter]
+    else:
+        allowed = [
+            r for r in readings if is_csv or r.table.delimiter == readings[0].table.delimiter
+        ]
+        readings = [r for r in allowed if r.rows and len(r.rows[0][1]) > 1] or readings[:1]
+    if len(readings) > 1:
+        readings = [reading for reading in readings if reading.is_even()] or readings[:1]
+    if len(readings) > 1:
+        flags = [reading.table.flags() for reading in readings[:2]]
+        one, other = next(pair for pair in zip(*flags, strict=True) if pair[0] != pair[1])
+        raise UserError(f"{file.path} can be read with {one} and with {other}. Add the right one.")
+    return readings[0].finished(is_csv)
+
+
+def _candidates(file: LineRange, is_csv: bool, stated: Mapping[str, Any]) -> list[DelimitedTable]:
+    """The format's own delimiter comes first."""
+    start, given = next(text_lines.text_blocks(file)), stated_delimiter(stated)
+    present = (delimiter for delimiter in DELIMITERS.values() if delimiter in start)
+    delimiters = [given] if given else dict.fromkeys(["," if is_csv else "\t", *present])
+    if "quoting" not in stated:
+        quotings = _evident_quotings(file)
+    elif (quotings := [stated["quoting"]])[0] not in QUOTINGS:
+        raise UserError(f"--quoting is one of {', '.join(QUOTINGS)}.")
+    return [
+        DelimitedTable(file, delimiter=delimiter, quoting=quoting)
+        for delimiter in delimiters
+        for quoting in quotings or (_tab_quotings(file) if delimiter == "\t" else ["csv"])
+    ]
+
+
+def _evident_quotings(file: LineRange) -> list[str]:
+    """For a file that has no quote, or a backslash before each."""
+    has_quotes = False
+    for block in text_lines.text_blocks(file):
+        if block.count('"') > block.count('\\"'):
+            return []
+        has_quotes = has_quotes or '"' in block
+    return ["none", "backslash"] if has_quotes else ["none"]
+
+
+def _tab_quotings(file: LineRange) -> list[str]:
+    """Between tabs, quotes are often the text's own: CSV's rules must explain every one."""
+    rows: collections.Counter[str] = collections.Counter()
+    for text in filter(str.strip, _joined_within_quotes(file)):
+        quoted = _QUOTED_CELL.findall(text) if '"' in text else []
+        rest = _QUOTED_CELL.sub("", text) if quoted else text
+        rows["stray quote"] += '"' in rest
+        rows["bare comma"] += "," in rest
+        rows["unquoted"] += not quoted
+        if quoted:
+            inside = " ".join(quoted)
+            rows["doubled quote"] += '""' in inside
+            rows["quoted break"] += bool(re.search("[\t\r\n]", inside))
+            rows["quoted comma"] += "," in inside  # Excel quotes such cells.
+            rows["partly quoted"] += bool(NUMBER.sub("", rest).strip())
+            rows["quoted start"] += not (rows["unquoted"] or rows["partly quoted"])
+    if rows["stray quote"] > max(rows["doubled quote"], rows["quoted start"]):
+        return ["none"]
+    if rows["stray quote"]:
         raise UserError(
-            f"{heading}: there is no column {lost.given!r} in {first!r:.200}."
-            f"{did_you_mean(lost.given or '', first)} Set --{lost.flag} to a name or a number."
+            f"{file.path} has cells in CSV's quotes, and other quotes too. Add --quoting=csv, or "
+            "--quoting=none if all quotes are text."
         )
-    places = [column.index for column in columns if column.index is not None]
-    is_numbered = len(places) == len(columns)
-    width = max(_width(first), len(columns), *(place + 1 for place in places))
-    if len(first) < width:
-        raise UserError(
-            f"{heading}: found {len(first)} {_DELIMITERS[table.delimiter]}-separated column(s), "
-            f"and {width} are needed. Check --file_format, or skip a title with --skip_rows."
-        )
-    if not is_numbered:
-        if width > len(columns):
-            raise UserError(f"{heading}: the columns are {first!r:.200}. Choose with {flags}.")
-        spare = (place for place in range(width) if place not in places)
-        places = [next(spare) if c.index is None else c.index for c in columns]
-    if not is_stated and (is_csv and not is_numbered or _may_be_header(rows, places)):
-        raise UserError(
-            f"{heading}: is {first!r:.200} a header? If so, name the columns with {flags}; "
-            "if it is an example, add --skip_rows=0."
-        )
-    announce(table.file.path, columns, [str(place + 1) for place in places])
-    return dataclasses.replace(table, places=places, width=width)
+    if rows["doubled quote"] or not (rows["unquoted"] or rows["partly quoted"]):
+        return ["csv"]
+    has_reason = rows["quoted break"] or rows["quoted comma"] and not rows["bare comma"]
+    return (
+        ["csv", "none"] if has_reason or rows["quoted start"] or not rows["unquoted"] else ["none"]
+    )
 
 
-def _may_be_header(rows: list[Row], places: Sequence[int]) -> bool:
-    """Single words, above rows that nearly all hold sentences."""
-    if not all(re.fullmatch(r"[\w-]{1,20}", rows[0][1][place].strip()) for place in places):
+def _joined_within_quotes(file: LineRange) -> Iterator[str]:
+    """Lines, joined up to an even count of quotes: the rows, if the file has CSV's quoting."""
+    limit, held, quotes, length = text_lines.line_limit(), [], 0, 0
+    for line in file:
+        held.append(line)
+        quotes, length = quotes + line.count('"'), length + len(line) + 1
+        if quotes % 2 == 0 or length > limit:
+            yield "\n".join(held)
+            held, quotes, length = [], 0, 0
+    yield "\n".join(held)
+
+
+class _Reading:
+    """The start of a file under one delimiter and quoting."""
+
+    def __init__(
+        self, table: DelimitedTable, wanted: Sequence[WantedColumn], stated: Mapping[str, Any]
+    ) -> None:
+        self.table, self.wanted, self.stated = table, wanted, stated
+        self.rows: list[tuple[int, Cells]] = []
+        rows = itertools.islice(table.parse(table.file), stated.get("skip_rows", 0), None)
+        with suppress(UserError):  # It comes again if this reading is chosen.
+            filled = (row for row in rows if any(map(str.strip, row[1])))
+            self.rows.extend(itertools.islice(filled, _SAMPLE_ROWS))
+        depths = range(min(len(self.rows), _MAX_TITLE_ROWS) if stated.get("header", True) else 0)
+        self.header_depth = next(filter(self._names_the_columns, depths), None)
+        self.titles = [number for number, _ in self.rows[: self.header_depth or 0]]
+        del self.rows[: len(self.titles)]
+
+    def _names_the_columns(self, depth: int) -> bool:
+        cells = self.rows[depth][1]
+        if named := [column for column in self.wanted if column.is_named]:
+            return all(column.places(cells) for column in named)
+        known = [any(c.knows(cells[i]) for i in c.places(cells)) for c in self.wanted]
+        if all(known) and (len(known) > 1 or not depth):
+            return True
+        # One word is little: it may be a label, or a text below other rows.
+        is_widest = all(_width(above) < _width(cells) for _, above in self.rows[:depth])
+        is_alone = len(cells) >= len(known) and is_widest and not self._recurs(depth)
+        return any(known) and is_alone and all(_NAME.fullmatch(cell.strip()) for cell in cells)
+
+    def _recurs(self, depth: int) -> bool:
+        """Whether a cell of that row comes again in another, as a label does and a name doesn't."""
+        first = list(map(plain_name, self.rows[depth][1]))
+        later = (list(map(plain_name, cells)) for _, cells in self.rows[depth + 1 :])
+        pairs = (pair for row in later if row != first for pair in zip(first, row, strict=False))
+        return any(one == other != "" for one, other in pairs)
+
+    def is_even(self) -> bool:
+        """Whether all rows of the file have the first one's columns."""
+        with suppress(UserError, IndexError), reading_log.recording():
+            number, first = self.rows[0]
+            table = dataclasses.replace(self.table, names=first, keys=[0], first_line=number)
+            return all(table.rows(table.file))
         return False
-    sentences = sum(any(" " in cell.strip() for cell in cells) for _, cells in rows[1:])
-    return sentences >= max(2, 0.9 * (len(rows) - 1))
+
+    def finished(self, is_csv: bool) -> DelimitedTable:
+        table, wanted, path = self.table, self.wanted, self.table.file.path
+        if not self.rows:
+            all(table.parse(table.file))  # If bad quotes are the cause, this says so.
+            raise UserError(f"{path} has no rows. Check the path, and any --skip_rows.")
+        number, first = self.rows[0]
+        where = f"{path}, line {number}"
+        if len(first) < len(wanted):
+            raise UserError(
+                f"{where}: found {len(first)} column(s) with {table.flags()[0]}, and "
+                f"{len(wanted)} are needed. Change that, or skip a title with --skip_rows."
+            )
+        is_named = self.header_depth is not None or any(column.is_named for column in wanted)
+        has_header = self.stated.get("header", is_named)
+        if "header" not in self.stated and not is_named and self._may_be_header(is_csv):
+            raise UserError(
+                f"{where}: is {first!r:.200} a header? If so, add --header, or name the columns; "
+                "if it is an example, add --noheader; if a title, --skip_rows."
+            )
+        # A separator at the end of every row makes no column.
+        filled = max(len(wanted), *(_width(cells[: len(first)]) for _, cells in self.rows))
+        numbers = [str(i + 1) if i < filled else "" for i in range(len(first))]
+        names = [cell.strip() for cell in first] if has_header else numbers
+        reading_log.note_skipped(path, "above the header", self.titles)
+        keys = choose_columns(wanted, names, where, in_order=True)
+        first_line = number + bool(has_header)
+        return dataclasses.replace(
+            table, names=names, keys=keys, has_header=has_header, first_line=first_line
+        )
+
+    def _may_be_header(self, is_csv: bool) -> bool:
+        """For a first row in which the columns' names were not recognised."""
+        first, *others = ([cell.strip() for cell in cells] for _, cells in self.rows)
+        if list(filter(None, first)) == list(map(str, range(sum(map(bool, first))))):
+            return "skip_rows" not in self.stated  # As pandas names columns that have no names.
+        if self.stated.get("skip_rows") == 0 or self._recurs(0):
+            return False
+        columns = [list(filter(None, cells)) for cells in zip(*others, strict=False)]
+        stands_out = any(map(_stands_out, first, columns))
+        if "skip_rows" in self.stated:  # That may have been the header.
+            return stands_out and _are_names(first)
+        if stands_out or any(c.knows(cell) for c in (*self.wanted, _LANGUAGE) for cell in first):
+            return True
+        if is_csv:  # Most have a header.
+            return _are_names(first) or not all(column.given for column in self.wanted)
+        return _are_names(first) and len(others) >= max(2, 10 * sum(map(_are_names, others)))
+
+
+def _are_names(cells: Cells) -> bool:
+    return all(_NAME.fullmatch(cell) and not NUMBER.fullmatch(cell) for cell in cells)
+
+
+def _stands_out(cell: str, below: Cells) -> bool:
+    """A word above numbers or above a few classes, or the only cell with a capital."""
+    if len(below) < 2 or not cell or NUMBER.fullmatch(cell):
+        return False
+    has_classes = 1 < len(set(below)) <= len(below) / 2
+    is_capital = cell[0].isupper() and len(below) > 2 and all(text[0].islower() for text in below)
+    return has_classes or is_capital or all(map(NUMBER.fullmatch, below))

@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 import struct
 import zlib
 
@@ -141,3 +142,95 @@ def test_shrinking_gives_the_mean_of_each_block(down, across, channels):
     blocks = pixels[: height * down, : width * across].reshape(height, down, width, across, -1)
     expected = np.floor(blocks.mean((1, 3)) + 0.5)
     np.testing.assert_array_equal(pictures.shrunk(pixels, down, across), expected)
+
+
+def classes(folder, tmp_path, **options):
+    options = {"train_folder": folder, "image_size": 8, **options}
+    generate("classify_images", tmp_path / "data", options=options, overwrite=True)
+    manifest = json.loads((tmp_path / "data/classify_images.manifest.json").read_text())
+    count = sum(split["examples"] for split in manifest["splits"].values())
+    return manifest["options"]["found"]["labels"], count
+
+
+def test_an_open_file_is_read_and_left_open():
+    stream = io.BytesIO(saved(UPRIGHT, "PNG"))
+    assert (pictures.read(stream, 1)[..., 0] == GREY).all() and not stream.closed
+
+
+def colour_png_of_16_bits(values):
+    rows = b"".join(b"\0" + row.astype(">u2").repeat(3).tobytes() for row in values)
+    header = struct.pack(">IIBBBBB", *values.shape[::-1], 16, 2, 0, 0, 0)
+    chunks = b"IHDR" + header, b"IDAT" + zlib.compress(rows), b"IEND"
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+        for chunk in chunks
+    )
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        lambda values: saved(Image.fromarray(values), "PNG"),
+        lambda values: saved(Image.fromarray(values), "TIFF"),
+        lambda values: values,
+        colour_png_of_16_bits,
+    ],
+)
+def test_twelve_bits_in_sixteen_get_a_warning(stored, caplog):
+    pictures.read(stored(GREY.astype(np.uint16) * 257))
+    pictures.read(saved(Image.fromarray(GREY // 16), "PNG"))
+    assert not caplog.text
+    pictures.read(stored(GREY.astype(np.uint16) * 17))
+    assert "near black" in caplog.text
+
+
+def test_datagen_warns_once_of_dark_pictures(folder, tmp_path, caplog):
+    for number in range(20):
+        Image.fromarray(GREY.astype(np.uint16) * 17).save(folder / f"dark/{number}.png")
+    classes(folder, tmp_path, dev_folder=shutil.copytree(folder, tmp_path / "dev"))
+    assert caplog.text.count("near black") == caplog.text.count("in the split: 20.") == 2
+
+
+@pytest.mark.parametrize(
+    "names", [("Training", "Testing"), ("train", "val"), ("seg_train", "seg_test", "extra")]
+)
+def test_splits_are_no_classes(folder, tmp_path, names):
+    for name in names:
+        shutil.copytree(folder, tmp_path / "all" / name)
+    for problem in ("classify_images", "img2img_files"):
+        with pytest.raises(UserError, match="are splits.*--dev_folder"):
+            generate(problem, tmp_path, options={"train_folder": tmp_path / "all"})
+
+
+def test_classes_may_be_named_like_splits(folder, tmp_path):
+    for name in ("train", "test_tube"):
+        shutil.copytree(folder / "dark", folder / name)
+    assert classes(folder, tmp_path) == (["dark", "light", "test_tube", "train"], 12)
+
+
+def test_composed_and_decomposed_names_are_one_class(folder, tmp_path):
+    dev = shutil.copytree(folder, tmp_path / "dev")
+    (folder / "dark").rename(folder / "caf\xe9")
+    (dev / "dark").rename(dev / "cafe\u0301")
+    assert classes(folder, tmp_path, dev_folder=dev) == (["caf\xe9", "light"], 12)
+
+
+@pytest.mark.parametrize("target", [".", "..", "../..", "../light"])
+def test_a_link_loop_gives_each_picture_once(folder, tmp_path, target):
+    plain = pictures.list_files(str(folder))[0]
+    UPRIGHT.save(tmp_path / "outside.png")
+    for name in ("again", "and_again"):
+        (folder / "dark" / name).symlink_to(target)
+    assert pictures.list_files(str(folder))[0] == plain
+    assert classes(folder, tmp_path) == (["dark", "light"], 6)
+
+
+def test_a_linked_class_folder_is_read(folder, tmp_path):
+    (folder / "dark").rename(tmp_path / "elsewhere")
+    (folder / "dark").symlink_to(tmp_path / "elsewhere")
+    assert classes(folder, tmp_path) == (["dark", "light"], 6)
+
+
+def test_an_absurd_image_size_is_refused(folder, tmp_path):
+    with pytest.raises(UserError, match="--image_size=100000 is above the limit of 4,096"):
+        classes(folder, tmp_path, image_size=100_000)

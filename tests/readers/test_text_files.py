@@ -3,12 +3,15 @@
 import bz2
 import gzip
 import json
+import subprocess
+import sys
 
 import pytest
 import stored_data
 
-from t2t_lite.readers import text_lines
-from t2t_lite.utils import registry
+from t2t_lite.data_generators import file_problems
+from t2t_lite.readers import reading_log, text_lines
+from t2t_lite.utils import files, registry
 from t2t_lite.utils.errors import UserError
 
 SOURCES, TARGETS = ["one, two", 'say "hi"', "grüß"], ["x", "y; z", "w"]
@@ -140,3 +143,101 @@ def test_ranges_of_a_file_add_up_to_it(tmp_path):
     for size in (1, 7, 100, 200):
         parts = text_lines.split_file(text_lines.whole_file(tmp_path / "text"), size)
         assert [line for part in parts for line in part] == lines
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_lines_do_not_depend_on_where_blocks_end(write, monkeypatch, encoding, end):
+    lines = ["é", "", "猫 a", "", "", "b" * 30, ""]
+    path = write("text", "".join(line + end for line in lines).encode(encoding))
+    for size in range(16, 40):
+        monkeypatch.setattr(text_lines, "_BLOCK_BYTES", size)
+        assert list(text_lines.read_lines(path)) == lines
+        parts = text_lines.split_file(text_lines.whole_file(path), 2)
+        assert [line for part in parts for line in part] == lines
+
+
+def test_a_cut_off_compressed_file_is_refused(write):
+    with pytest.raises(UserError, match="a.gz is damaged or incomplete"):
+        list(text_lines.read_lines(write("a.gz", gzip.compress(CLEAN.encode())[:-9])))
+
+
+@pytest.mark.parametrize(
+    ("text", "length"),
+    [("a b ", 20_000), ("猫", 8000), pytest.param("one two ", 2_000_000, marks=pytest.mark.slow)],
+)
+def test_a_text_with_no_line_end_is_chopped(datagen, write, tmp_path, text, length):
+    path = write("book", text * (length // len(text)))
+    with pytest.raises(UserError, match="--packed_length"):
+        datagen("languagemodel_files", train_file=path)
+    train, dev = datagen("languagemodel_files", train_file=path, packed_length=256)
+    assert train > 10 * dev > 0
+    rows = [e["targets"] for e in stored_data.examples(tmp_path / "data", "*")]
+    kept = sum(id_ > 1 and id_ != ord(" ") + 2 for row in rows for id_ in row)
+    assert max(map(len, rows)) == 256 and kept == len(path.read_bytes().replace(b" ", b""))
+
+
+def test_pieces_end_at_spaces_and_add_up_to_the_text(write, monkeypatch):
+    text = "one two three " * 20 + "\n\n" + "x" * 45 + " end"
+    monkeypatch.setattr(text_lines, "_BLOCK_BYTES", 33)
+    pieces = list(text_lines.pieces(text_lines.whole_file(write("a", text)), 20))
+    assert "".join(pieces) == text and max(len(piece.strip()) for piece in pieces) == 20
+    assert {word for piece in pieces for word in piece.split()} == {
+        *("one", "two", "three", "x" * 20, "x" * 5, "end")
+    }
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "columns"), [("a.gz", 0), ("a.tsv.gz", 1)])
+def test_ten_million_blank_lines_take_little_memory(write, tmp_path, name, columns):
+    blanks = b"\n" * (10**6 if columns else 10**7)
+    path = write(name, gzip.compress(b"text\n" * columns + b"a\n" + blanks + b"b\n", 1))
+    script = (
+        "import sys, psutil\n"
+        "from t2t_lite.utils import registry\n"
+        "problem = registry.problem('languagemodel_files')\n"
+        "problem.configure({'train_file': sys.argv[1]}, {})\n"
+        "before = psutil.Process().memory_info().rss\n"
+        "for row in problem._readers('train')[0]():\n"
+        "    print(row[2][0], psutil.Process().memory_info().rss - before < 50e6)"
+    )
+    done = subprocess.run([sys.executable, "-c", script, path], capture_output=True, text=True)
+    assert done.stdout == "a True\nb True\n"
+    assert columns or "dropped 10,000,000 lines with no text (lines 2, 3, 4" in done.stderr
+
+
+def test_lines_that_are_dropped_twice_count_once():
+    numbers = {*range(4000, 9000), 3, 10**9}
+    with reading_log.recording() as log:
+        with reading_log.skipping("a", "for a test") as lines:
+            lines.add(4000, 5000)
+        reading_log.note_skipped("a", "for a test", [3, 4095, 10**9])
+        reading_log.replay(json.loads(json.dumps(log.to_json())))
+    [found] = log.skipped.values()
+    assert list(found) == sorted(numbers) and len(found) == len(numbers)
+
+
+@pytest.mark.parametrize("folder", ["[corpora]", "a,b", "what? *"])
+@pytest.mark.parametrize("typed", ["part*.tsv", "part1.tsv,part2.tsv", "part[1].tsv, part2.*"])
+def test_only_what_was_typed_is_a_pattern(datagen, write, monkeypatch, folder, typed):
+    paths = [write(f"{folder}/part{n}.tsv", f"Line {n}.\tZeile {n}.\n") for n in (1, 2)]
+    write("c/part1.tsv", "A decoy.\tEin Köder.\n")
+    monkeypatch.chdir(paths[0].parent)
+    assert datagen("translate_files", train_file=typed) == (1, 1)
+    monkeypatch.chdir("..")
+    assert datagen("translate_files") == (1, 1)
+    assert datagen("translate_files", train_file=",".join(map(str, paths))) == (1, 1)
+    assert datagen("translate_files", train_file=f"{folder}/part*.tsv") == (1, 1)
+
+
+def test_files_may_be_urls(datagen, tmp_path):
+    for number in (1, 2):
+        files.write_bytes(f"memory://{tmp_path}/{number}.tsv", b"Go.\tLos.\n")
+    assert datagen("translate_files", train_file=f"memory://{tmp_path}/*.tsv") == (1, 1)
+
+
+@pytest.mark.parametrize("flag", file_problems.LIMITS)
+def test_an_absurd_size_is_refused_with_its_limit(run_command, tmp_path, flag):
+    flags = "--problem=translate_files", f"--data_dir={tmp_path}", f"--{flag}={10**20}"
+    outcome = run_command("t2t-datagen", *flags, "--task_id_start=0", "--task_id=0")
+    assert outcome.status == 1 and f"limit of {file_problems.LIMITS[flag]:,}" in outcome.stderr
