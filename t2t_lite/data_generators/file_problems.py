@@ -43,7 +43,6 @@ LIMITS = {
     "max_turns": 10_000,
     "skip_rows": 10**9,
     "max_cases": 10**12,
-    "num_concurrent_processes": 1024,
     "task_id_end": 10**6,
     "env_problem_batch_size": 4096,
     "env_problem_max_env_steps": 10**10,
@@ -100,7 +99,7 @@ class FileProblem(Text2TextProblem):
     """For each column's flag; see `WantedColumn`."""
 
     def _sampler(self) -> Sampler:
-        return functools.partial(_from_cells, self._sides()) if self.TAKES_TABLES else _from_fields
+        return _from_cells if self.TAKES_TABLES else _from_fields
 
     def _columns(self) -> list[WantedColumn]:
         given = {flag: str(value) for flag, value in self._options.items()}
@@ -222,11 +221,14 @@ class FileProblem(Text2TextProblem):
         found = self._options["found"] = {}
         for label, own in readers.items():
             self._show_first_example(label, own)
+        has_foreign_tokenizer = self._pretrained or self.vocab_type == VocabType.SENTENCEPIECE
         starts, total, characters = [], 0, 0
         for reader in readers["train"]:
             starts.append(total)
             for row in reader():
                 self._watch(row)
+                if has_foreign_tokenizer:
+                    _refuse_surrogates(row, row[2])
                 total += 1
                 characters += sum(map(len, row[2]))
         if total < 2 and "dev" not in readers:
@@ -273,8 +275,17 @@ def _line_readers(files: Sequence[text_lines.LineRange]) -> list[ExampleReader]:
     return [functools.partial(file_rows.line_examples, part) for part in parts]
 
 
-def _from_cells(names: Sequence[str], row: NumberedExample) -> dict[str, Any]:
-    return dict(zip(names, row[2], strict=True))
+def _refuse_surrogates(row: NumberedExample, texts: Iterable[str]) -> None:
+    """JSON can spell them. Our own vocabularies take them; names and other tokenizers do not."""
+    for text in filter(re.compile("[\ud800-\udfff]").search, texts):
+        raise UserError(
+            f"{row[0]}, line {row[1]}: {text!a:.60} holds half of a surrogate pair. Remove it."
+        )
+
+
+def _from_cells(row: NumberedExample) -> dict[str, Any]:
+    cells = row[2]
+    return {"inputs": cells[0], "targets": cells[1]} if len(cells) > 1 else {"targets": cells[0]}
 
 
 def _from_fields(row: NumberedExample) -> dict[str, Any]:
@@ -372,7 +383,9 @@ class ClassifyFiles(FileProblem, Text2ClassProblem):
         super()._survey()
 
     def _watch(self, row: NumberedExample) -> None:
-        self._label_counts[row[2][1]] += 1
+        if (label := row[2][1]) not in self._label_counts:
+            _refuse_surrogates(row, [label])
+        self._label_counts[label] += 1
 
     def _finish_survey(self, total: int) -> None:
         path = self.named_files()[0]

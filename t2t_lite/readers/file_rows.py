@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import functools
-import glob
 import itertools
 import logging
 import os
@@ -49,8 +48,9 @@ def _matches(pattern: str) -> list[str]:
     folder = pattern
     while not (files.is_remote(pattern) or os.path.exists(folder) or not folder):
         folder = os.path.dirname(folder)
-    is_plain = folder == pattern
-    return files.glob(pattern if is_plain else glob.escape(folder) + pattern[len(folder) :])
+    if folder == pattern:
+        return files.glob(pattern)
+    return files.glob(pattern.removeprefix(folder).lstrip(os.sep), folder)
 
 
 def matches_by_pattern(absolute: str) -> dict[str, list[str]]:
@@ -134,8 +134,8 @@ def table_examples(table: Table, part: LineRange) -> Iterator[NumberedExample]:
 
 
 def line_examples(ranges: Sequence[LineRange]) -> Iterator[NumberedExample]:
-    path = ranges[-1].path
-    return ((path, *row) for row in whole_rows(ranges, functools.partial(map, str.strip)))
+    path, rows = ranges[-1].path, whole_rows(ranges, functools.partial(map, str.strip))
+    return ((path, number, cells) for number, cells in rows)
 
 
 def aligned_ranges(whole: Sequence[LineRange], lines_each: int) -> list[list[LineRange]]:
@@ -175,13 +175,13 @@ def whole_rows(ranges: Sequence[LineRange], read: Any = stripped) -> Iterator[tu
     unseen = ranges[0].first_line  # Blank rows from here on are counted only if text follows.
     with reading_log.skipping(ranges[0].path, reason) as dropped:
         for number, row in enumerate(side_by_side(ranges, read), unseen):
-            if any(row):
+            if all(row):
                 if number > unseen:
                     dropped.add(unseen, number - unseen)
                 unseen = number + 1
-                if all(row):
-                    yield number, row
-                else:
-                    dropped.add(number)
+                yield number, row
+            elif any(row):
+                dropped.add(unseen, number + 1 - unseen)
+                unseen = number + 1
         if ranges[0].count is not None:
             dropped.add(unseen, ranges[0].first_line + ranges[0].count - unseen)

@@ -186,9 +186,6 @@ def as_text(value: Any, where: str) -> str:
     if isinstance(value, float | bool):
         return json.dumps(int(value) if isinstance(value, float) and value % 1 == 0 else value)
     try:
-        return (value if isinstance(value, bytes) else str(value).encode()).decode().strip()
+        return (value.decode() if isinstance(value, bytes) else str(value)).strip()
     except UnicodeError:
-        raise UserError(
-            f"{where}: {value!a:.60} holds half of a surrogate pair, or bytes that are not UTF-8. "
-            "Mend or remove that character."
-        ) from None
+        raise UserError(f"{where}: {value!r:.60} is not UTF-8 text. Mend it.") from None

@@ -148,7 +148,8 @@ class DelimitedTable(Table):
         return text_lines.split_file(self.file, lines_each)
 
     def texts(self, part: LineRange) -> Iterator[tuple[int, Cells]]:
-        return ((n, [cells[key].strip() for key in self.keys]) for n, cells in self.rows(part))
+        keys = self.keys
+        return ((number, [cells[key].strip() for key in keys]) for number, cells in self.rows(part))
 
     def rows(self, part: LineRange) -> Iterator[tuple[int, Cells]]:
         width, filled, last = len(self.names), _width(self.names), self.keys[-1]
@@ -156,7 +157,7 @@ class DelimitedTable(Table):
         last_name = self.names[last].casefold() if self.has_header else None
         with reading_log.skipping(part.path, "that repeat the header") as repeats:
             for number, cells in self.parse(part):
-                if number < self.first_line or not any(map(str.strip, cells)):
+                if number < self.first_line or not (cells and cells[0].strip() or _width(cells)):
                     continue
                 if len(cells) != width:
                     if not _width(cells) <= filled <= len(cells):  # Empty ones at the end may vary.
@@ -166,7 +167,7 @@ class DelimitedTable(Table):
                             f"{' or '.join(self.flags()[:2])}."
                         )
                     cells = (cells + [""] * width)[:width]
-                is_alike = cells[last].strip().casefold() == last_name
+                is_alike = last_name and cells[last].strip().casefold() == last_name
                 if is_alike and [plain_name(cells[key]) for key in self.keys] == header:
                     repeats.add(number)
                 else:
@@ -267,8 +268,9 @@ def _tab_quotings(file: LineRange) -> list[str]:
     """Between tabs, quotes are often the text's own: CSV's rules must explain every one."""
     rows: collections.Counter[str] = collections.Counter()
     for text in filter(str.strip, _joined_within_quotes(file)):
-        quoted = _QUOTED_CELL.findall(text) if '"' in text else []
-        rest = _QUOTED_CELL.sub("", text) if quoted else text
+        if '"' not in text and rows["unquoted"] and rows["bare comma"]:
+            continue
+        quoted, rest = _QUOTED_CELL.findall(text), _QUOTED_CELL.sub("", text)
         rows["stray quote"] += '"' in rest
         rows["bare comma"] += "," in rest
         rows["unquoted"] += not quoted
@@ -298,6 +300,9 @@ def _joined_within_quotes(file: LineRange) -> Iterator[str]:
     """Lines, joined up to an even count of quotes: the rows, if the file has CSV's quoting."""
     limit, held, quotes, length = text_lines.line_limit(), [], 0, 0
     for line in file:
+        if not held and '"' not in line:
+            yield line
+            continue
         held.append(line)
         quotes, length = quotes + line.count('"'), length + len(line) + 1
         if quotes % 2 == 0 or length > limit:
@@ -331,14 +336,18 @@ class _Reading:
         if all(known) and (len(known) > 1 or not depth):
             return True
         # One word is little: it may be a label, or a text below other rows.
+        if not (any(known) and len(cells) >= len(known)):
+            return False
         is_widest = all(_width(above) < _width(cells) for _, above in self.rows[:depth])
-        is_alone = len(cells) >= len(known) and is_widest and not self._recurs(depth)
-        return any(known) and is_alone and all(_NAME.fullmatch(cell.strip()) for cell in cells)
+        return (
+            is_widest and _are_names([cell.strip() for cell in cells]) and not self._recurs(depth)
+        )
 
     def _recurs(self, depth: int) -> bool:
         """Whether a cell of that row comes again in another, as a label does and a name doesn't."""
-        first = list(map(plain_name, self.rows[depth][1]))
-        later = (list(map(plain_name, cells)) for _, cells in self.rows[depth + 1 :])
+        first, *later = (
+            [c.strip("\ufeff ").casefold() for c in cells] for _, cells in self.rows[depth:]
+        )
         pairs = (pair for row in later if row != first for pair in zip(first, row, strict=False))
         return any(one == other != "" for one, other in pairs)
 

@@ -204,6 +204,10 @@ def test_half_of_a_surrogate_pair_is_refused_by_line(datagen, write):
     path = write("a.jsonl", lines(*OBJECTS, {"text": "a", "label": "pos\ud83d"}))
     with pytest.raises(UserError, match="a.jsonl, line 4: .*surrogate"):
         datagen("classify_files", train_file=path)
+    path = write("a.jsonl", lines(*OBJECTS, {"text": "a\ud83d", "label": "pos"}))
+    assert datagen("classify_files", train_file=path) == (3, 1)
+    with pytest.raises(UserError, match="a.jsonl, line 4: .*surrogate"):
+        datagen("classify_files", train_file=path, vocab_type="sentencepiece")
 
 
 def test_labels_before_their_texts_are_refused(datagen, write):
