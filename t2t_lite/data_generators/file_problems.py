@@ -331,7 +331,7 @@ class LanguagemodelFiles(FileProblem, Text2SelfProblem):
 
     def _file_readers(self, file: text_lines.LineRange) -> list[ExampleReader]:
         is_text = file_rows.format_of(file, self._columns(), self._options) == "text"
-        if not is_text or self._options.keys() & set(_TABLE_FLAGS) - {"file_format"}:
+        if not is_text or any(self._options.get(f) for f in _TABLE_FLAGS if f != "file_format"):
             return super()._file_readers(file)
         if not (self.packed_length and (length := self._piece_length(file, self.packed_length))):
             return _line_readers([file])

@@ -90,7 +90,7 @@ def open_table(file: LineRange, wanted: Sequence[WantedColumn], stated: Mapping[
     file_format = format_of(file, wanted, stated)
     if file_format in ("tsv", "csv"):
         table: Table = tables.open_delimited(file, file_format == "csv", wanted, stated)
-    elif idle := [flag for flag in LAYOUT_FLAGS if flag in stated]:
+    elif idle := [flag for flag in LAYOUT_FLAGS if stated.get(flag)]:
         raise UserError(f"--{idle[0]} is for TSV and CSV, and {file.path} is {file_format}.")
     elif file_format == "text":
         raise UserError(f"{file.path} is read as text, which has no columns. Set --file_format.")

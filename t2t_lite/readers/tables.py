@@ -298,7 +298,7 @@ def _tab_quotings(file: LineRange) -> list[str]:
 
 def _joined_within_quotes(file: LineRange) -> Iterator[str]:
     """Lines, joined up to an even count of quotes: the rows, if the file has CSV's quoting."""
-    limit, held, quotes, length = text_lines.line_limit(), [], 0, 0
+    limit, held, quotes, length = text_lines.line_limit(), list[str](), 0, 0
     for line in file:
         if not held and '"' not in line:
             yield line
@@ -416,5 +416,5 @@ def _stands_out(cell: str, below: Cells) -> bool:
     if len(below) < 2 or not cell or NUMBER.fullmatch(cell):
         return False
     has_classes = 1 < len(set(below)) <= len(below) / 2
-    is_capital = cell[0].isupper() and len(below) > 2 and all(text[0].islower() for text in below)
+    is_capital = cell[0].isupper() and all(text[0].islower() for text in below)
     return has_classes or is_capital or all(map(NUMBER.fullmatch, below))

@@ -101,8 +101,11 @@ def test_a_header_is_no_example_when_columns_are_numbered(read, name, content):
         assert len(read(name, content, **flags, **BY_NUMBER)) == 3
 
 
-def test_a_header_does_not_become_a_class(classify):
-    content = "What did you think of it?\tStars\n" + "ok\tfew\ngood\tmany\n" * 2
+@pytest.mark.parametrize(
+    ("header", "repeats"), [("what did you think?\tstars", 2), ("Satz\tArt", 1)]
+)
+def test_a_header_does_not_become_a_class(classify, header, repeats):
+    content = f"{header}\n" + "ok\tfew\ngood\tmany\n" * repeats
     with pytest.raises(UserError, match="--header"):
         classify("a.tsv", content)
 
