@@ -7,14 +7,8 @@ from typing import Any
 import numpy as np
 
 from t2t_lite.batching.examples import ExampleParser, Examples
+from t2t_lite.utils.features import CLIP_FEATURES
 from t2t_lite.utils.tf_import import tf
-
-CLIP_FEATURES = {
-    "frame": ("inputs", "targets"),
-    "action": ("input_action", "target_action"),
-    "reward": ("input_reward", "target_reward"),
-}
-"""Each feature of a frame, and its names in a clip's first and second part."""
 
 
 @dataclasses.dataclass(frozen=True)

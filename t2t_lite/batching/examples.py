@@ -64,6 +64,9 @@ class Examples:
     def feature(self, name: str, index: int) -> np.ndarray:
         return self.sequences[name][index] if name in self.sequences else self.fixed[name][index]
 
+    def features(self, index: int) -> dict[str, np.ndarray]:
+        return {name: self.feature(name, index) for name in (*self.sequences, *self.fixed)}
+
     def has(self, name: str) -> bool:
         return name in self.sequences or name in self.fixed
 
@@ -211,18 +214,18 @@ def _unpack(examples: Examples) -> Examples:
     return Examples(sequences, fixed, len(found), examples.records)
 
 
-def find_bad_id(examples: Examples, vocab_sizes: Mapping[str, int]) -> str | None:
-    """Describes an id outside its vocabulary. XLA would clamp it without a word."""
-    for name, size in vocab_sizes.items():
-        if not examples.has(name):
-            continue
-        column = examples.sequences.get(name)
-        values = examples.fixed[name] if column is None else column.values
-        if values.dtype.kind in "iu":
+def find_bad_value(examples: Examples, id_counts: Mapping[str, int]) -> str | None:
+    """Describes an id that XLA would clamp without a word, or a NaN that would pass for padding."""
+    arrays = {name: column.values for name, column in examples.sequences.items()} | examples.fixed
+    for name, values in arrays.items():
+        if values.dtype.kind == "f" and name in ("inputs", "targets") and np.isnan(values).any():
+            return f"the feature {name!r} holds a NaN"
+        if values.dtype.kind in "iu" and (size := id_counts.get(name)):
             bad = values[(values < 0) | (values >= size)]
             if bad.size:
                 return (
-                    f"the feature {name!r} holds the id {bad[0]}, but its vocabulary has ids "
-                    f"0 to {size - 1}"
+                    f"the feature {name!r} holds the id {bad[0]}, but its vocabulary has ids 0 to "
+                    f"{size - 1}. The data was made with another vocabulary, or the problem "
+                    "states too small a size"
                 )
     return None

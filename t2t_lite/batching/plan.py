@@ -1,22 +1,19 @@
 """Divides a window of examples into steps, and builds each step's arrays.
 
-A step is one or more blocks of rows. Nothing is left over at a window's end: a bucket's rows
-are spread evenly over as few steps as hold them, and a block too small for a step of its own
+A step is one or more groups of rows. Nothing is left over at a window's end: a bucket's rows
+are spread evenly over as few steps as hold them, and a group too small for a step of its own
 joins another step, where it counts by its tokens.
 """
 
-from __future__ import annotations
-
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from t2t_lite.batching.examples import Examples, RaggedFeature
-from t2t_lite.batching.packing import pack_rows
 from t2t_lite.batching.shapes import BatchShapes
+from t2t_lite.batching.source import Batch, MicroBatch
 
-Batch = dict[str, np.ndarray]
 Rows = list[list[int]]
 
 
@@ -29,22 +26,13 @@ class RowGroup:
     fill: float
 
 
-@dataclasses.dataclass(frozen=True)
-class MicroBatch:
-    """One batch for each replica, and the examples in each of their rows."""
-
-    batches: list[Batch]
-    rows: list[Rows]
-    common_shape: bool
-
-
 def plan_steps(
     examples: Examples, chosen: np.ndarray, layout: BatchShapes, rng: np.random.Generator | None
 ) -> list[list[RowGroup]]:
     """Puts each of the `chosen` examples in exactly one step; shuffled, given an `rng`."""
     lengths = examples.lengths()
     left = chosen if rng is None else rng.permutation(chosen)
-    blocks: list[RowGroup] = []
+    groups: list[RowGroup] = []
     for shape in layout.shapes:
         fits = (lengths[left] <= np.array(shape, np.int64)).all(axis=1)
         members, left = left[fits], left[~fits]
@@ -53,19 +41,19 @@ def plan_steps(
         else:
             rows = members[:, None].tolist()
         capacity = layout.rows_per_step(shape)
-        blocks += [
+        groups += [
             RowGroup(share, shape, len(share) / capacity)
             for share in _spread(rows, -(-len(rows) // capacity))
         ]
-    blocks += _oversized_blocks(examples, left, layout)
+    groups += _oversized_groups(examples, left, layout)
     if rng is None:
-        return [[block] for block in blocks]
-    blocks = [blocks[i] for i in rng.permutation(len(blocks))]
-    steps = [[block] for block in blocks if block.fill >= 0.5]
-    if blocks and not steps:
+        return [[group] for group in groups]
+    groups = [groups[i] for i in rng.permutation(len(groups))]
+    steps = [[group] for group in groups if group.fill >= 0.5]
+    if groups and not steps:
         steps = [[]]
-    for i, block in enumerate(block for block in blocks if block.fill < 0.5):
-        steps[i % len(steps)].append(block)
+    for i, group in enumerate(group for group in groups if group.fill < 0.5):
+        steps[i % len(steps)].append(group)
     return steps
 
 
@@ -73,7 +61,7 @@ def _spread(rows: Rows, count: int) -> list[Rows]:
     return [rows[len(rows) * i // count : len(rows) * (i + 1) // count] for i in range(count)]
 
 
-def _oversized_blocks(
+def _oversized_groups(
     examples: Examples, members: np.ndarray, layout: BatchShapes
 ) -> Iterator[RowGroup]:
     longest = examples.longest()
@@ -107,21 +95,21 @@ def micro_batches(
     examples: Examples, step: list[RowGroup], layout: BatchShapes
 ) -> list[MicroBatch]:
     """The arrays of one step. Rows that only fill a shape have `example_weight` 0."""
-    rounds = []
-    for block in step:
-        if block.lengths is None:
-            lengths = examples.lengths()[[row[0] for row in block.rows]]
+    found = []
+    for group in step:
+        if group.lengths is None:
+            lengths = examples.lengths()[[row[0] for row in group.rows]]
             shape = tuple(np.maximum(lengths.max(axis=0), 1).tolist())
             height = oversized_rows(layout, max(shape))
-            height = min(height, -(-len(block.rows) // layout.replicas))
+            height = min(height, -(-len(group.rows) // layout.replicas))
         else:
-            shape, height = block.lengths, layout.rows_per_part(block.lengths)
-        count = -(-len(block.rows) // (height * layout.replicas))
-        for share in _spread(block.rows, count):
+            shape, height = group.lengths, layout.rows_per_part(group.lengths)
+        count = -(-len(group.rows) // (height * layout.replicas))
+        for share in _spread(group.rows, count):
             parts = _spread(share, layout.replicas)
             batches = [build_batch(examples, rows, height, shape, layout.packed) for rows in parts]
-            rounds.append(MicroBatch(batches, parts, block.lengths is not None))
-    return rounds
+            found.append(MicroBatch(batches, parts, group.lengths is not None))
+    return found
 
 
 def build_batch(
@@ -161,7 +149,9 @@ def _lay_out(
     owner = np.repeat(np.arange(len(members)), lengths)  # [tokens]
     position = np.arange(len(owner)) - starts[owner]
     place = (row_of[owner], (starts - starts[first_in_row])[owner] + position)
-    arrays: Batch = {"": np.zeros(shape + column.values.shape[1:], _model_dtype(column.values))}
+    dtype = _model_dtype(column.values)
+    padding = np.nan if dtype is np.float32 else 0
+    arrays: Batch = {"": np.full(shape + column.values.shape[1:], padding, dtype)}
     arrays[""][place] = column.values[column.starts[members][owner] + position]
     if packed:
         arrays["_segmentation"] = np.zeros(shape, np.int32)
@@ -169,3 +159,57 @@ def _lay_out(
         arrays["_position"] = np.zeros(shape, np.int32)
         arrays["_position"][place] = position
     return arrays
+
+
+_POOL = 32
+
+
+def pack_rows(lengths: np.ndarray, capacity: Sequence[int]) -> list[list[int]]:
+    """Returns rows of indices into `lengths`, which is [examples, features].
+
+    Every example must fit an empty row. Sorting by size and taking the first fit uses up the short
+    examples early and leaves gaps. Here a row is filled in the (shuffled) order given until about
+    two examples' room is left, then closed with the one or two of the next few that fill it best.
+
+    >>> pack_rows(np.array([[5], [4], [2], [3], [2]]), [8])
+    [[0, 3], [1, 2, 4]]
+    """
+    sizes = lengths.tolist()
+    closing_room = (2.5 * lengths.mean(axis=0)).tolist() if sizes else []
+    waiting = list(range(len(sizes)))[::-1]  # The next example is at the end.
+    rows = []
+    while waiting:
+        row: list[int] = []
+        room = list(capacity)
+        while waiting:
+            roomy = all(
+                left >= max(size, closing)
+                for left, size, closing in zip(room, sizes[waiting[-1]], closing_room, strict=True)
+            )
+            places = [-1] if roomy or not row else _best_fit(lengths[waiting[-_POOL:]], room)
+            if not places:
+                break
+            for place in places:
+                row.append(waiting.pop(place))
+                room = [left - size for left, size in zip(room, sizes[row[-1]], strict=True)]
+        rows.append(row)
+    return rows
+
+
+def _best_fit(pool: np.ndarray, room: list[int]) -> list[int]:
+    """The one or two members of `pool` that fill most of `room`, as places from its end."""
+    if (pool.min(axis=0) > room).any():
+        return []
+    count = len(pool)
+    fill = np.ones((count, count), np.int64)
+    fits = np.ones((count, count), bool)
+    for sizes, left in zip(pool.T, room, strict=True):
+        together = sizes[:, None] + sizes
+        together.flat[:: count + 1] = sizes  # The diagonal stands for one example alone.
+        fits &= together <= left
+        fill += together
+    fill *= fits
+    first, second = divmod(int(fill.argmax()), count)
+    if not fill[first, second]:
+        return []
+    return [place - count for place in sorted({first, second})]

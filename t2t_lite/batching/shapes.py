@@ -24,7 +24,7 @@ class BatchShapes:
         shapes: For each bucket, shortest first, the length of each sequence feature.
         batch_size: What one part holds: padded tokens, or examples if not `counts_tokens`.
         replicas: Parts that run side by side.
-        rounds: How many times the replicas run for one update.
+        accumulated: How many times the replicas run for one update.
         packed: Whether a row holds several examples.
         most_rows: The number of examples, when there are too few to fill a batch.
     """
@@ -33,13 +33,13 @@ class BatchShapes:
     batch_size: int
     counts_tokens: bool = True
     replicas: int = 1
-    rounds: int = 1
+    accumulated: int = 1
     packed: bool = False
     most_rows: int | None = None
 
     @property
     def parts(self) -> int:
-        return self.replicas * self.rounds
+        return self.replicas * self.accumulated
 
     def row_cost(self, lengths: tuple[int, ...]) -> int:
         return max((1, *lengths)) if self.counts_tokens else 1

@@ -2,11 +2,12 @@
 
 from typing import TYPE_CHECKING
 
+import t2t_lite
 from t2t_lite.bin.cli import Flag, Flags
 from t2t_lite.inference.options import ENGINES
 
 if TYPE_CHECKING:
-    from t2t_lite.inference.loading import LoadedRun
+    from t2t_lite.inference.loaded_run import LoadedRun
 
 RUN_FLAGS = (
     Flag("output_dir", None, "The run folder, ours or T2T's. It is only read.", is_path=True),
@@ -36,8 +37,9 @@ ENGINE_FLAG = Flag(
 
 
 def open_run_from_flags(flags: Flags) -> "LoadedRun":
-    from t2t_lite.inference.loading import open_run
+    from t2t_lite.inference.loading import mostly_searches, open_run
 
+    t2t_lite.tune_process(varying_shapes=mostly_searches(flags.output_dir, flags.checkpoint_path))
     return open_run(
         flags.output_dir,
         flags.checkpoint_path,

@@ -1,9 +1,10 @@
 """t2t-decoder: outputs and scores from a trained run."""
 
 import dataclasses
+import itertools
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from t2t_lite.bin.cli import Command, Flag, Flags
@@ -12,15 +13,11 @@ from t2t_lite.inference.options import DecodeOptions, OutputOptions, parse_decod
 from t2t_lite.utils.errors import UserError
 
 if TYPE_CHECKING:
-    from t2t_lite.inference.loading import LoadedRun
+    from t2t_lite.inference.decoding import Item
+    from t2t_lite.inference.loaded_run import LoadedRun
     from t2t_lite.inference.predictor import Predictor
 
 logger = logging.getLogger(__name__)
-
-_FOR_TEXT_ONLY = (
-    *("decode_interactive", "score_file", "decode_reference", "keep_timestamp", "decode_shards"),
-    *("plot_attention", "plot_ponder"),
-)
 
 COMMAND = Command(
     "t2t-decoder",
@@ -31,7 +28,7 @@ COMMAND = Command(
         Flag(
             "decode_from_file",
             None,
-            "A text file with one input a line; or pictures, a folder or a pattern.",
+            "A text file with one input a line; or pictures or other files, a folder or a pattern.",
             takes_urls=True,
         ),
         Flag(
@@ -71,39 +68,21 @@ def run(flags: Flags) -> None:
     options, output = _options(flags)
     _check_flags(flags, output)
     loaded = open_run_from_flags(flags)
-    if not loaded.reads_text:
-        _decode_pictures(flags, loaded, options, output)
-        return
-    reads_lines = flags.decode_from_file or flags.decode_interactive or flags.score_file
-    if reads_lines and output.num_samples > 0:
-        logger.warning("num_samples limits a data set's split only; all of the input is decoded.")
+    from t2t_lite.inference import decoding, interactive
 
-    from t2t_lite.inference import interactive, text_files
-
-    predictor = loaded.predictor()
-    target = output.decode_to_file
+    predictor, target = loaded.predictor(), output.decode_to_file
+    _note_idle_options(flags, predictor, options, output)
     if flags.decode_interactive:
         interactive.decode_interactively(predictor, options, output)
         return
     if flags.score_file:
-        count = text_files.score_file(predictor, flags.score_file, target, flags.encoding)
-    elif flags.decode_from_file:
-        source = _sharded(flags.decode_from_file, output)
-        target = _sharded(target, output) if target else _decodes_name(source, loaded, options)
-        _plot_first_line(flags, predictor, source, options)
-        count = text_files.decode_file(predictor, source, target, options, output, flags.encoding)
+        count = decoding.score_file(predictor, flags.score_file, target, flags.encoding)
     else:
-        from t2t_lite.inference import split_decoding  # It needs TensorFlow.
-
-        data_dir = flags.data_dir or loaded.description.data_dir
-        if not data_dir:
-            raise UserError("Give --decode_from_file, --decode_interactive, or a --data_dir.")
-        split = "test" if flags.eval_use_test_set else "eval"
-        output = dataclasses.replace(output, log_results=output.log_results or not target)
-        base = _sharded(target or split.replace("eval", "dev"), output)
-        target = base if base.endswith(".jsonl") else _decodes_name(base, loaded, options)
-        count = split_decoding.decode_split(loaded, data_dir, split, target, options, output)
-    logger.info(f"Wrote {count:,} lines to {target}, from {loaded.checkpoint.name}.")
+        count, target = _decode(flags, loaded, predictor, options, output)
+    if not target:
+        return
+    what = "outputs" if predictor.targets.writes_files else "lines"
+    logger.info(f"Wrote {count:,} {what} to {target}, from {loaded.checkpoint.name}.")
     if flags.keep_timestamp:
         written = os.path.getmtime(f"{loaded.checkpoint}.index")
         os.utime(target, (written, written))
@@ -111,25 +90,63 @@ def run(flags: Flags) -> None:
         _print_bleu(target, output.decode_reference, flags.encoding)
 
 
-def _decode_pictures(
-    flags: Flags, loaded: "LoadedRun", options: dict[str, Any], output: OutputOptions
-) -> None:
-    from t2t_lite.inference import picture_decoding
+def _decode(
+    flags: Flags,
+    loaded: "LoadedRun",
+    predictor: "Predictor",
+    options: dict[str, Any],
+    output: OutputOptions,
+) -> tuple[int, str]:
+    """The number of outputs, and where they went. T2T's file names are for lines from lines."""
+    from t2t_lite.data_generators import data_folder
+    from t2t_lite.inference import decoding
 
-    for name in _FOR_TEXT_ONLY:
-        if name in flags.given and getattr(flags, name):
-            raise UserError(f"--{name} is for models of text. Leave it out.")
-    if idle := sorted(options.keys() - {"n_best", "extra_length"}):
-        logger.info(f"These decode_hparams have no effect on pictures: {', '.join(idle)}.")
-    request = picture_decoding.Request(
-        flags.decode_from_file,
-        output.decode_to_file,
-        flags.data_dir,
-        "test" if flags.eval_use_test_set else "eval",
-        output.num_samples if output.num_samples > 0 else None,
-        options,
-    )
-    picture_decoding.decode(loaded, request)
+    target = output.decode_to_file and _sharded(output.decode_to_file, output)
+    target = target or ("decodes" if predictor.targets.writes_files else "")
+    is_lines = not (predictor.inputs.extensions or predictor.targets.writes_files)
+    most = output.num_samples if output.num_samples > 0 else None
+    if flags.decode_from_file:
+        source = _sharded(flags.decode_from_file, output)
+        items = decoding.items_of_file(predictor, source, output.delimiter, flags.encoding)
+        if flags.plot_attention or flags.plot_ponder:
+            items = _plotting_the_first(items, flags, predictor, options)
+        if is_lines:
+            target, most = target or _decodes_name(source, loaded, options), None
+        return decoding.decode(
+            predictor, itertools.islice(items, most), target, options, output
+        ), target
+    if not (data_dir := flags.data_dir or loaded.description.data_dir):
+        raise UserError("Give --decode_from_file, --decode_interactive, or a --data_dir.")
+    split, beside = "test" if flags.eval_use_test_set else "eval", None
+    problem, shards = loaded.split(data_dir, split)
+    if is_lines:
+        output = dataclasses.replace(output, log_results=output.log_results or not target)
+        base = target or _sharded(split.replace("eval", "dev"), output)
+        target = base if base.endswith(".jsonl") else _decodes_name(base, loaded, options)
+        beside = target.rpartition(".")[0]
+    length = predictor.decode_options(**options).extra_length
+    with data_folder.reading(problem, data_dir):
+        items = decoding.items_of_split(predictor, problem, shards, output, length)
+        return decoding.decode(predictor, items, target, options, output, beside), target
+
+
+def _note_idle_options(
+    flags: Flags, predictor: "Predictor", options: dict[str, Any], output: OutputOptions
+) -> None:
+    reads_lines = flags.decode_interactive or flags.score_file
+    reads_lines = reads_lines or (flags.decode_from_file and not predictor.inputs.extensions)
+    if reads_lines and output.num_samples > 0:
+        logger.warning("num_samples limits a data set's split only; all of the input is decoded.")
+    idle = set(options) if flags.score_file or not predictor.targets.is_searched else set()
+    if predictor.targets.writes_files and not flags.decode_from_file:
+        idle.discard("extra_length")
+    if predictor.inputs.extensions or predictor.targets.writes_files:
+        idle |= {name for name in ("write_beam_scores", "identity_output") if getattr(output, name)}
+        if output.decode_reference or (flags.keep_timestamp and not output.decode_to_file):
+            name = "decode_reference" if output.decode_reference else "keep_timestamp"
+            raise UserError(f"--{name} is for a file of plain lines. Leave it out.")
+    if idle:
+        logger.warning(f"These decode_hparams have no effect here: {', '.join(sorted(idle))}.")
 
 
 def _options(flags: Flags) -> tuple[dict[str, Any], OutputOptions]:
@@ -156,6 +173,8 @@ def _check_flags(flags: Flags, output: OutputOptions) -> None:
         raise UserError("--score_file needs --decode_to_file, for the scores.")
     if flags.decode_interactive and output.decode_to_file:
         logger.warning("--decode_interactive prints its outputs; --decode_to_file is not written.")
+    if flags.keep_timestamp and "://" in output.decode_to_file:
+        raise UserError("--keep_timestamp needs a local --decode_to_file.")
     if (flags.plot_attention or flags.plot_ponder) and not flags.decode_from_file:
         raise UserError("A plot shows the first line of --decode_from_file, so give that too.")
     if not 0 <= output.shard_id < output.shards:
@@ -182,21 +201,24 @@ def _decodes_name(base: str, loaded: "LoadedRun", options: dict[str, Any]) -> st
     return f"{base}.{names.model}.{names.hparams_set}.{names.problem}.{ending}"
 
 
-def _plot_first_line(
-    flags: Flags, predictor: "Predictor", source: str, options: dict[str, Any]
-) -> None:
-    if not (flags.plot_attention or flags.plot_ponder):
-        return
+def _plotting_the_first(
+    items: Iterator["Item"], flags: Flags, predictor: "Predictor", options: dict[str, Any]
+) -> Iterator["Item"]:
+    """On their way, since a pipe can be read only once."""
     from t2t_lite.inference import insight
-    from t2t_lite.readers.text_lines import read_lines
 
-    line = next(filter(None, map(str.strip, read_lines(source, flags.encoding))), None)
-    if line is None:
-        raise UserError(f"{source} has no line to plot.")
-    if flags.plot_attention:
-        insight.plot_attention(predictor.attention(line, **options), flags.plot_attention)
-    if flags.plot_ponder:
-        insight.plot_ponder(predictor.ponder(line, **options), flags.plot_ponder)
+    for item in items:
+        yield item
+        if not predictor.inputs.is_blank(item.value):
+            if flags.plot_attention:
+                insight.plot_attention(
+                    predictor.attention(item.value, **options), flags.plot_attention
+                )
+            if flags.plot_ponder:
+                insight.plot_ponder(predictor.ponder(item.value, **options), flags.plot_ponder)
+            yield from items
+            return
+    raise UserError(f"{flags.decode_from_file} has no line to plot.")
 
 
 def _print_bleu(decodes: str, reference: str, encoding: str | None) -> None:

@@ -1,14 +1,14 @@
 """t2t-inspect: checks a problem's data and shows what is in it."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from t2t_lite.bin.cli import Command, Flag, Flags
 from t2t_lite.utils import registry
 from t2t_lite.utils.console import printable
 from t2t_lite.utils.errors import UserError
-from t2t_lite.utils.features import FeatureSpec, ModalityType
+from t2t_lite.utils.hparams_lib import create_hparams
 
 COMMAND = Command(
     "t2t-inspect",
@@ -39,12 +39,14 @@ COMMAND = Command(
 
 
 def run(flags: Flags) -> None:
-    from t2t_lite.data_generators import data_folder, inspection, picture_examples  # Slow to load.
+    from t2t_lite.data_generators import data_folder, inspection  # Slow to load.
+    from t2t_lite.modalities import modalities_of
 
     problem = registry.problem(flags.problem)
     problem.split_files(flags.data_dir, flags.split)  # Missing data is the likeliest fault.
     spec = problem.task_spec(flags.data_dir)
     encoders = problem.get_feature_encoders(flags.data_dir)
+    kinds = modalities_of(spec, create_hparams("basic_1"), encoders)
     reports = inspection.read_splits(problem, flags.data_dir, spec)
     chosen = data_folder.split_label(flags.split)
     if chosen not in reports:
@@ -69,42 +71,28 @@ def run(flags: Flags) -> None:
             lines.append(f"  {name}: length {low} to {top}, median {median}, 99% within {high}")
             if name in report.ids:
                 seen = None if label == "train" else trained.get(name)
-                usage = _usage(report.ids[name], spec.features[name], encoders.get(name), seen)
+                usage = kinds[name].usage(report.ids[name], seen)
                 lines.append(f"    {usage}")
     examples = inspection.first_examples(problem, flags.data_dir, chosen, flags.num_examples)
     for number, features in enumerate(examples, 1):
         lines += ["", f"{chosen} example {number}:"]
         lines += [f"  {n}: {_shown(v, encoders.get(n))}" for n, v in sorted(features.items())]
     print(printable("\n".join(lines)))
-    if flags.plot and picture_examples.shows_pictures(spec):
-        paths = problem.split_files(flags.data_dir, chosen)
-        print(f"\nDrew {picture_examples.draw(problem, paths, spec, flags.plot)} in {flags.plot}.")
-    elif flags.plot:
-        title = f"{flags.problem}, {chosen} split"
-        inspection.plot_lengths(reports[chosen], title, flags.max_length, flags.plot)
-        print(f"\nDrew the lengths in {flags.plot}.")
-
-
-def _usage(ids: Any, feature: FeatureSpec, encoder: Any, trained: Mapping[int, int] | None) -> str:
-    total, size = ids.total(), feature.vocab_size or 1
-    if feature.modality == ModalityType.CLASS_LABEL:
-        common = ", ".join(f"{_shown([id_], encoder)} {n:,}" for id_, n in ids.most_common(10))
-        return f"{len(ids):,} of {size:,} classes occur: {common}"
-    notes = [
-        f"{total:,} ids, using {len(ids):,} of the vocabulary's {size:,} ({len(ids) / size:.1%})"
-    ]
-    if (unknown := getattr(encoder, "unknown_id", None)) is not None:
-        notes.append(f"{ids[unknown] / total:.2%} unknown")
-    if trained is not None:
-        unseen = sum(count for id_, count in ids.items() if id_ not in trained)
-        notes.append(f"{unseen / total:.2%} never seen in train")
-    return "; ".join(notes)
+    if flags.plot:
+        records = inspection.by_feature(problem, problem.split_files(flags.data_dir, chosen))
+        if not (
+            drawn := "inputs" in kinds
+            and kinds["inputs"].draw(records, kinds["targets"], flags.plot)
+        ):
+            title, drawn = f"{flags.problem}, {chosen} split", "the lengths"
+            inspection.plot_lengths(reports[chosen], title, flags.max_length, flags.plot)
+        print(f"\nDrew {drawn} in {flags.plot}.")
 
 
 def _shown(values: list[Any], encoder: Any) -> str:
     if values and isinstance(values[0], bytes):
         return f"{sum(map(len, values)):,} bytes"
-    if encoder is None or isinstance(values[0], float):
+    if encoder is None or not values or isinstance(values[0], float):
         return str(values)
     # Quoted, so that spaces and line breaks show.
     return json.dumps(str(encoder.decode(values)), ensure_ascii=False)

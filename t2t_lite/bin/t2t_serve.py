@@ -1,7 +1,10 @@
 """t2t-serve: a trained run behind HTTP."""
 
+import asyncio
 import ipaddress
 import logging
+import os
+import signal
 import socket
 from collections.abc import Sequence
 
@@ -13,6 +16,7 @@ from t2t_lite.utils.errors import UserError, require_extra
 
 logger = logging.getLogger(__name__)
 
+_SECONDS_TO_FINISH = 5
 COMMAND = Command(
     "t2t-serve",
     "Serves a run: POST /predict, /score and /attention, GET /health and /openapi.json, and a "
@@ -51,8 +55,20 @@ def run(flags: Flags) -> None:
         names = ["localhost", host, flags.host] if is_local else None
         app = create_app(loaded, options, limits, names)
         logger.info(f"Serving {loaded.checkpoint.name} at http://{host}:{port}/ until Ctrl-C.")
-        config = uvicorn.Config(app, log_level="warning", access_log=False)
-        uvicorn.Server(config).run([listener])
+        config = uvicorn.Config(
+            app, log_level="warning", access_log=False, timeout_graceful_shutdown=_SECONDS_TO_FINISH
+        )
+        logging.getLogger("uvicorn.error").addFilter(_is_no_cancellation)
+        try:
+            uvicorn.Server(config).run([listener])
+        finally:
+            if app.state.batcher.is_running:  # Python would wait for the model's threads.
+                os._exit(128 + signal.SIGTERM)
+
+
+def _is_no_cancellation(record: logging.LogRecord) -> bool:
+    """Requests that outlast the time to finish are cancelled, which needs no traceback."""
+    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
 
 
 def _listen(host: str, port: int) -> socket.socket:

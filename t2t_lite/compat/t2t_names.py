@@ -19,7 +19,6 @@ from t2t_lite.compat.missing import Missing, is_special
 from t2t_lite.compat.tf1_names import tensorflow as tf
 from t2t_lite.utils import files, hparams_lib, registry
 from t2t_lite.utils.hparam import HParams
-from t2t_lite.utils.metrics import Metrics
 
 _PACKAGES = {
     *("", "bin", "data_generators", "envs", "layers", "models"),
@@ -191,7 +190,6 @@ _ADDITIONS: dict[str, dict[str, Any]] = {
         "weights_all": lambda labels: tf.ones_like(labels, tf.float32),
         "weights_nonzero": lambda labels: tf.cast(tf.not_equal(labels, 0), tf.float32),
     },
-    "utils.metrics": {"METRICS_FNS": {v: v for name, v in vars(Metrics).items() if name.isupper()}},
     "problems": {"problem": registry.problem, "available": registry.list_problems},
     "utils.contrib": {
         "slim": lambda: tf.contrib.slim,

@@ -17,18 +17,11 @@ from t2t_lite.records import shards, tfrecord
 from t2t_lite.records.manifest import MANIFEST_SUFFIX, DamagedDataError, Manifest, manifest_path
 from t2t_lite.utils import files
 from t2t_lite.utils.errors import UserError
-from t2t_lite.utils.features import ModalityType
 
 logger = logging.getLogger(__name__)
 
 SPLITS = {"train": "train", "dev": "eval", "test": "test"}
 """Each split's word in file names, and its DatasetSplit."""
-ID_MODALITIES = (
-    ModalityType.SYMBOL,
-    ModalityType.SYMBOL_WEIGHTS_ALL,
-    ModalityType.CLASS_LABEL,
-    ModalityType.TAG,
-)
 JOURNAL_SUFFIX = ".generating"
 
 _IDENTITY_BYTES = 1 << 16

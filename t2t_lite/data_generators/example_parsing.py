@@ -5,7 +5,9 @@ import logging
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from t2t_lite.records import example_seeds
+from t2t_lite.records import example_seeds, tfrecord
+from t2t_lite.utils import files
+from t2t_lite.utils.features import CLIP_FEATURES
 
 logger = logging.getLogger(__name__)
 
@@ -59,12 +61,21 @@ class StoredImage:
 
 
 def read_shards(paths: Sequence[str], shuffled: bool, threads: int | None) -> Any:
-    data = tensorflow().data
-    names = data.Dataset.from_tensor_slices(list(paths))
-    return data.TFRecordDataset(
-        names.shuffle(len(paths)) if shuffled else names,
-        num_parallel_reads=threads if shuffled else None,
-    )
+    tf = tensorflow()
+    names = tf.data.Dataset.from_tensor_slices(list(paths))
+    names = names.shuffle(len(paths)) if shuffled else names
+    if not any(map(files.is_remote, paths)):
+        return tf.data.TFRecordDataset(names, num_parallel_reads=threads if shuffled else None)
+
+    def records(path: Any) -> Any:
+        # TensorFlow's own file systems are not fsspec's.
+        return tf.data.Dataset.from_generator(
+            lambda name: tfrecord.read_records(name.decode()),
+            args=[path],
+            output_signature=tf.TensorSpec([], tf.string),
+        )
+
+    return names.flat_map(tf.autograph.experimental.do_not_convert(records))
 
 
 def decode_example(
@@ -110,8 +121,6 @@ def parse_records(
 
 def clips(frames: Any, lengths: tuple[int, int]) -> Any:
     """A Dataset of frames in order, as one of runs of input and target frames within episodes."""
-    from t2t_lite.batching.clips import CLIP_FEATURES
-
     tf, length = tensorflow(), sum(lengths)
 
     def in_one_episode(clip: Mapping[str, Any]) -> Any:

@@ -209,7 +209,9 @@ class GymEnvProblem(Problem):
         if not self.has_frames:
             targets = ModalityType.CLASS_LABEL if self.num_actions else ModalityType.REAL
             defaults.modality = {"inputs": ModalityType.REAL, "targets": targets}
-            defaults.vocab_size = {"targets": self.num_actions}
+            defaults.vocab_size = {
+                "targets": self.num_actions or int(np.prod(self._spaces[1].shape))
+            }
             return
         for part in ("input", "target"):
             names = f"{part}s", f"{part}_action", f"{part}_reward"
@@ -250,9 +252,6 @@ class GymEnvProblem(Problem):
     def clip_lengths(self, hparams: Any) -> tuple[int, int] | None:
         names = ("video_num_input_frames", "video_num_target_frames")
         return (hparams.get(names[0], 1), hparams.get(names[1], 1)) if self.has_frames else None
-
-    def eval_metrics(self) -> list[str]:
-        return [] if self.has_frames else super().eval_metrics()
 
 
 def _play(problem: GymEnvProblem, seed: int, steps: int) -> Iterator[dict[str, Any]]:

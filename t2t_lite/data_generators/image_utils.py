@@ -170,11 +170,13 @@ class ImageProblem(Problem):
         return dataclasses.replace(spec, features=features)
 
     def _picture_shapes(self, data_dir: Any, hparams: Any) -> dict[str, tuple[int, ...]]:
-        modalities = self.get_hparams(hparams).modality
-        names = [name for name in modalities if modalities[name] == ModalityType.IMAGE]
+        self.get_hparams(hparams)
+        names = [
+            name for name, kind in self.oriented(self._stored).items() if kind.stored_as == "bytes"
+        ]
         if self.image_shape and (self._preprocesses_as_built_in or hparams is None):
             return dict.fromkeys(names, (*self.image_shape, self.num_channels))
-        records = tensorflow().data.TFRecordDataset(self.split_files(data_dir, "train"))
+        records = example_parsing.read_shards(self.split_files(data_dir, "train"), False, None)
         first = next(iter(Problem.parse_records(self, records, DatasetSplit.EVAL, hparams)))
         return {name: tuple(first[name].shape) for name in names}
 
@@ -236,6 +238,3 @@ class Image2ImageProblem(ImageProblem):
         defaults.modality = dict.fromkeys(("inputs", "targets"), ModalityType.IMAGE)
         defaults.vocab_size = dict.fromkeys(("inputs", "targets"), 256)
         defaults.input_space_id = defaults.target_space_id = SpaceID.IMAGE
-
-    def eval_metrics(self) -> list[str]:
-        return []

@@ -4,17 +4,24 @@ import dataclasses
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from t2t_lite.data_generators import data_folder
+from t2t_lite.data_generators.problem import Problem
 from t2t_lite.records import example, tfrecord
 from t2t_lite.utils import console, files, jobs
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.features import TaskSpec
 from t2t_lite.utils.jobs import current_job
+
+_PICTURE_FIELDS = {
+    "image/encoded": "inputs",
+    "target/encoded": "targets",
+    "image/class/label": "targets",
+}
 
 
 @dataclasses.dataclass
@@ -42,14 +49,10 @@ class SplitReport:
                 ours.setdefault(name, Counter()).update(counts)
 
 
-def read_splits(problem: Any, data_dir: str, spec: TaskSpec) -> dict[str, SplitReport]:
+def read_splits(problem: Problem, data_dir: str, spec: TaskSpec) -> dict[str, SplitReport]:
     """Verifies every checksum and every id on the way."""
     manifest = data_folder.read_manifest(problem, data_dir)
-    sizes = {
-        name: feature.vocab_size or 0
-        for name, feature in spec.features.items()
-        if feature.modality in data_folder.ID_MODALITIES
-    }
+    sizes = spec.id_counts()
     reports = {}
     for label in data_folder.SPLITS:
         paths = problem.split_files(data_dir, label)
@@ -65,7 +68,7 @@ def read_splits(problem: Any, data_dir: str, spec: TaskSpec) -> dict[str, SplitR
     return reports
 
 
-def stored_examples(problem: Any, path: str) -> Iterator[dict[str, list[Any]]]:
+def stored_examples(problem: Problem, path: str) -> Iterator[dict[str, list[Any]]]:
     """With `_rev` and `_copy` applied, but not `preprocess_example`."""
 
     for number, record in enumerate(tfrecord.read_records(path), 1):
@@ -78,7 +81,7 @@ def stored_examples(problem: Any, path: str) -> Iterator[dict[str, list[Any]]]:
         yield problem.oriented(features)
 
 
-def _read_shard(problem: Any, vocab_sizes: Mapping[str, int], path: str) -> SplitReport:
+def _read_shard(problem: Problem, vocab_sizes: Mapping[str, int], path: str) -> SplitReport:
     report = SplitReport(1, files.size(path))
     lengths: dict[str, Counter[int]] = {}
     for number, features in enumerate(stored_examples(problem, path), 1):
@@ -109,10 +112,18 @@ def percentiles(histogram: Mapping[int, int], shares: list[float]) -> list[int]:
     return [lengths[int(np.searchsorted(covered, share * covered[-1]))] for share in shares]
 
 
-def first_examples(problem: Any, data_dir: str, split: str, count: int) -> list[dict[str, Any]]:
+def first_examples(problem: Problem, data_dir: str, split: str, count: int) -> list[dict[str, Any]]:
     paths = problem.split_files(data_dir, split)
     examples = itertools.chain.from_iterable(stored_examples(problem, path) for path in paths)
     return list(itertools.islice(examples, count))
+
+
+def by_feature(problem: Problem, paths: Sequence[str]) -> Iterator[dict[str, list[Any]]]:
+    """Stored examples, in which a picture's fields also have the names of their features."""
+    for path in paths:
+        for record in map(example.parse_example, tfrecord.read_records(path)):
+            named = {name: record[key] for key, name in _PICTURE_FIELDS.items() if key in record}
+            yield problem.oriented(record | named)
 
 
 def plot_lengths(report: SplitReport, title: str, max_length: int, path: str) -> None:

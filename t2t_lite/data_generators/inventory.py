@@ -133,17 +133,16 @@ def _check(stats: Stats, spec: TaskSpec | None, heading: str) -> None:
     if not stats.examples:
         raise errors.ExampleError("the generator yielded no examples. Check its input files")
     for name, feature in stats.features.items():
-        declared = spec.features.get(name) if spec else None
-        if declared and declared.modality in data_folder.ID_MODALITIES and declared.vocab_size:
+        if size := spec and spec.id_counts().get(name):
             if feature.kind != example.INT:
                 raise errors.ExampleError(
                     f"the feature {name!r} holds {feature.kind} values, not ids"
                 )
             for id_, number in feature.extremes:
-                if not 0 <= id_ < declared.vocab_size:
+                if not 0 <= id_ < size:
                     raise errors.ExampleError(
                         f"the feature {name!r} holds the id {id_}, and its vocabulary's ids run "
-                        f"from 0 to {declared.vocab_size - 1}. Mend the id or the size",
+                        f"from 0 to {size - 1}. Mend the id or the size",
                         number,
                     )
         words = sum((length - 1) * count for length, count in feature.lengths.items())

@@ -1,17 +1,20 @@
 """`Problem`: a data set, how to make it, and how a model should see it."""
 
 import dataclasses
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from t2t_lite.data_generators import data_folder, example_parsing, generator_utils
 from t2t_lite.data_generators.example_parsing import preprocess_example_common
+from t2t_lite.modalities import Modality, modalities_of
+from t2t_lite.utils import registry
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.features import FeatureSpec, ModalityType, TaskSpec
 from t2t_lite.utils.files import PathLike
 from t2t_lite.utils.hparam import HParams
-from t2t_lite.utils.metrics import Metrics
+from t2t_lite.utils.metrics import METRICS_FNS, Metrics
 from t2t_lite.utils.registry import snake_case
 from t2t_lite.vocab import text_encoder
 from t2t_lite.vocab.encoder_store import vocab_size_of
@@ -25,6 +28,8 @@ __all__ = [
     "default_model_hparams",
     "preprocess_example_common",
 ]
+
+logger = logging.getLogger(__name__)
 
 _PACKING_SUFFIXES = ("_segmentation", "_position")
 
@@ -125,6 +130,7 @@ class Problem:
     _encoders: Any = None
     _encoders_dir: str | None = None
     _hparams: Any = None
+    _stored: Mapping[str, Modality] = {}  # By stored feature, once `hparams` has named them.
     _task_id = -1
     idle_options: Sequence[str] = ()
 
@@ -144,14 +150,28 @@ class Problem:
 
     def example_reading_spec(self) -> tuple[dict[str, Any], Any]:
         """How to parse each stored feature, and None or a decoder for each parsed one."""
-        return example_parsing.id_lists(["inputs", "targets"]), None
+        fields = example_parsing.id_lists(["inputs", "targets"])
+        return fields | {n: kind.field() for n, kind in self._stored.items() if n in fields}, None
 
     def preprocess_example(self, example: dict[str, Any], mode: str, hparams: Any) -> Any:
         """Changes one parsed example in the input pipeline; may return a Dataset of several."""
         return preprocess_example_common(example, mode, hparams)
 
     def eval_metrics(self) -> list[str]:
+        """Registered metrics to compute, besides those of the targets' modality."""
+        targets = self.oriented(self._stored).get("targets")
+        if targets and not targets.holds_ids:
+            return list(targets.metrics)
         return [Metrics.ACC, Metrics.ACC_TOP5, Metrics.ACC_PER_SEQ, Metrics.NEG_LOG_PERPLEXITY]
+
+    @property
+    def all_metrics_fns(self) -> dict[str, Any]:
+        """By name, a function in T2T's form, or the name of a registered metric."""
+        return dict(METRICS_FNS)
+
+    def eval_metric_fns(self, model_hparams: Any) -> dict[str, Any]:
+        known = self.all_metrics_fns
+        return {str(name): known.get(name, name) for name in self.eval_metrics()}
 
     def dataset_filename(self) -> str:
         """What the names of the data's files start with."""
@@ -287,7 +307,7 @@ class Problem:
         described = HParams(
             loss_multiplier=1.0,
             batch_size_multiplier=1,
-            stop_at_eos=False,
+            stop_at_eos=None,
             modality={},
             vocab_size={},
             input_space_id=SpaceID.GENERIC,
@@ -298,6 +318,12 @@ class Problem:
             self.hparams(described, model_hparams)
         finally:
             self._is_describing = False
+        if described.stop_at_eos is not None and not described.stop_at_eos and not self._stored:
+            logger.warning(
+                f"{self.name} turns stop_at_eos off, which has no effect: as in T2T's searches, "
+                "id 1 ends an output. --decode_hparams=force_decode_length=true decodes past it."
+            )
+        self._stored = self._stored_modalities(described, model_hparams)
         spaces = {"inputs": described.input_space_id, "targets": described.target_space_id}
         spaces = self.oriented(spaces)
         described.input_space_id = spaces["inputs"] or SpaceID.GENERIC
@@ -307,6 +333,16 @@ class Problem:
         described.vocabulary = encoders
         described.was_reversed, described.was_copy = self._was_reversed, self._was_copy
         return described
+
+    def _stored_modalities(self, described: HParams, hparams: HParams) -> dict[str, Modality]:
+        """Those that parse their own features. Of a name that is unknown, `task_spec` tells."""
+        names = {feature: _name_of(kind) for feature, kind in described.modality.items()}
+        features = {
+            feature: FeatureSpec(name, shape=registry.modality(name).shape)
+            for feature, name in names.items()
+            if name in registry.modalities and not feature.endswith(_PACKING_SUFFIXES)
+        }
+        return modalities_of(TaskSpec(features), hparams)
 
     @property
     def feature_info(self) -> dict[str, FeatureInfo]:
@@ -341,19 +377,19 @@ class Problem:
         )
 
     def _feature_spec(self, name: str, modality: Any, hp: HParams) -> FeatureSpec:
-        if modality not in list(ModalityType):
-            known = ", ".join(ModalityType.__members__)
+        kind = _name_of(modality)
+        if kind not in registry.modalities:
             raise UserError(
-                f"{self.name}: {name} has the modality {modality!r}; use one of {known}."
+                f"{self.name}: {name} has the modality {modality!r}; use one of "
+                f"{', '.join(registry.modalities)}, or register your own with register_modality."
             )
         size = hp.vocab_size.get(name) or vocab_size_of(hp.vocabulary.get(name))
-        if size is None and modality in data_folder.ID_MODALITIES:
+        if registry.modality(kind).holds_ids and size is None:
             raise UserError(
                 f"The problem {self.name} gives no vocabulary size for {name}. "
                 f"Set defaults.vocab_size[{name!r}] in its `hparams` method."
             )
-        shape = (1,) if modality == ModalityType.CLASS_LABEL else (None,)
-        return FeatureSpec(ModalityType(modality), None if size is None else int(size), shape)
+        return FeatureSpec(kind, None if size is None else int(size), registry.modality(kind).shape)
 
     # The generated data.
 
@@ -371,7 +407,11 @@ class Problem:
         return data_folder.data_identity(self, os.fspath(data_dir))
 
     def decode_example(self, serialized_example: Any) -> dict[str, Any]:
-        return example_parsing.decode_example(serialized_example, *self.example_reading_spec())
+        fields, decoders = self.example_reading_spec()
+        example = example_parsing.decode_example(serialized_example, fields, decoders)
+        if decoders:
+            return example
+        return {n: self._stored[n].parse(v) if n in self._stored else v for n, v in example.items()}
 
     def parse_records(self, serialized: Any, mode: str, hparams: Any) -> Any:
         """A Dataset of serialized Examples, in order, as preprocessed dicts of tensors."""
@@ -415,6 +455,11 @@ class Problem:
         if shuffles and is_training:
             examples = examples.shuffle(shuffle_buffer_size)
         return examples.prefetch(output_buffer_size) if output_buffer_size else examples
+
+
+def _name_of(modality: Any) -> str:
+    """A problem gives a modality by its name or by its class."""
+    return modality if isinstance(modality, str) else str(getattr(modality, "name", modality))
 
 
 def _opposite(feature: str) -> str:

@@ -1,39 +1,168 @@
-"""Metrics of teacher-forced predictions, as sums over examples.
+"""The metrics. Each adds up examples in float64, so that no result depends on batching.
 
-Each example adds a (sum, weight) pair in float64, so that no result depends on batching.
+@registry.register_metric
+def first_id_accuracy(example):
+    return example.predictions[0] == example.targets[0], 1   # (sum, weight)
 """
 
 import collections
-import dataclasses
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from t2t_lite.evaluation.text_scores import TEXT_METRICS
-from t2t_lite.utils.errors import UserError, did_you_mean
+from t2t_lite.evaluation.text_scores import sacre_score, score_texts
+from t2t_lite.modalities import Modality
+from t2t_lite.utils import registry
 from t2t_lite.utils.metrics import Metrics
 
 _BLEU_ORDERS = 4
 
 
-@dataclasses.dataclass(frozen=True)
 class Scored:
-    """One example's scored positions. `ranks` counts the ids likelier than the target."""
+    """One example's results, as attributes. Arrays hold its scored positions.
 
-    targets: np.ndarray
-    predictions: np.ndarray
-    ranks: np.ndarray
-    log_probabilities: np.ndarray
+    All models give `targets` and `predictions`, and `features` is the example by feature. For ids
+    there are `logits`, `log_probabilities` and `ranks`, the number of ids likelier than the target.
+    A metric that `decodes` gets two texts in their place, `output` and `reference`.
+    """
 
-    @property
-    def correct(self) -> np.ndarray:
-        return self.targets == self.predictions
+    def __init__(self, look_up: Callable[[str], Any]) -> None:
+        self._look_up = look_up
+
+    def __getattr__(self, name: str) -> Any:
+        setattr(self, name, value := self._look_up(name))
+        return value
 
 
-Result = Scored | dict[str, float]
-"""What evaluating one example gives: its ids' scores, or the values that its model measured."""
+class Metric:
+    """One evaluation's count. Override `measure`, and `value` if that is not a mean."""
+
+    lower_is_better = False
+    reads: Sequence[str] = ()
+    """What it needs of `Scored` that not every model gives; without these it is not computed."""
+    decodes = False
+    """Whether it scores what the model decodes by itself, rather than its next-id predictions."""
+    is_shown = True
+    """Whether the console shows it. The history and TensorBoard have every metric."""
+
+    def __init__(self, targets: Modality) -> None:
+        self.targets = targets
+        self._totals: Any = None
+
+    def measure(self, example: Scored) -> Sequence[Any]:
+        """Numbers that add up over examples: by default, a sum and its weight."""
+        raise NotImplementedError
+
+    def value(self, *totals: float) -> float | None:
+        return totals[0] / totals[1] if totals[1] else None
+
+    def add(self, example: Scored) -> np.ndarray:
+        numbers = np.array(self.measure(example), np.float64)
+        self._totals = numbers if self._totals is None else self._totals + numbers
+        return numbers
+
+    def results(self, name: str) -> dict[str, Any]:
+        value = None if self._totals is None else self.value(*self._totals.tolist())
+        return {} if value is None else {name: float(value)}
+
+
+def metric_class(registered: Any, **attributes: Any) -> type[Metric]:
+    """A registered class as it is, and a function as the `measure` of one."""
+    if isinstance(registered, type):
+        return registered
+    members = {"measure": staticmethod(registered), "__module__": registered.__module__}
+    return type("Measured", (Metric,), members | attributes | {"__doc__": registered.__doc__})
+
+
+def _mean(name: str, **attributes: Any) -> Callable[[Any], Any]:
+    def register(measure: Any) -> Any:
+        registry.metrics.add(name, metric_class(measure, **attributes))
+        return measure
+
+    return register
+
+
+def _of_ids(name: str, is_shown: bool = False, **attributes: Any) -> Callable[[Any], Any]:
+    return _mean(name, reads=["ranks"], is_shown=is_shown, **attributes)
+
+
+def total_loss(losses: Mapping[str, Sequence[float]]) -> float:
+    return sum(total / weight for total, weight in losses.values() if weight)
+
+
+def loss_columns(losses: Mapping[str, Sequence[float]]) -> dict[str, float | None]:
+    """The total as "loss", and each part as "losses/NAME" where there are several.
+
+    "act_loss/inputs" and "act_loss/targets" are one part.
+    """
+    if not any(weight for _, weight in losses.values()):
+        return {"loss": None}
+    parts: dict[str, float] = collections.defaultdict(float)
+    for name, pair in losses.items():
+        parts["losses/" + name.partition("/")[0]] += total_loss({name: pair})
+    return {"loss": total_loss(losses), **(parts if len(parts) > 1 else {})}
+
+
+# Ids, each predicted from the true ones before it.
+
+
+@_of_ids(Metrics.ACC, is_shown=True)
+def _accuracy(example: Scored) -> tuple[Any, int]:
+    """The share of ids that are right."""
+    return (example.predictions == example.targets).sum(), len(example.ranks)
+
+
+@_of_ids(Metrics.ACC_TOP5)
+def _accuracy_top5(example: Scored) -> tuple[Any, int]:
+    """The share of ids that are among the likeliest five."""
+    return (example.ranks < 5).sum(), len(example.ranks)
+
+
+@_of_ids(Metrics.ACC_PER_SEQ, is_shown=True)
+def _accuracy_per_sequence(example: Scored) -> tuple[Any, int]:
+    """The share of examples that are wholly right."""
+    return (example.predictions == example.targets).all(), 1
+
+
+@_of_ids(Metrics.PREFIX_ACCURACY)
+def _prefix_accuracy(example: Scored) -> tuple[Any, int]:
+    """The share of an example that comes before its first mistake."""
+    return np.cumprod(example.predictions == example.targets).mean(), 1
+
+
+@_of_ids(Metrics.NEG_LOG_PERPLEXITY)
+def _log_probability(example: Scored) -> tuple[Any, int]:
+    """The mean log-probability of an id."""
+    return example.log_probabilities.sum(dtype=float), len(example.ranks)
+
+
+@registry.register_metric(Metrics.PERPLEXITY)
+class Perplexity(Metric):
+    """e to the mean loss of an id."""
+
+    reads, lower_is_better = ["ranks"], True
+    measure = staticmethod(_log_probability)
+
+    def value(self, *totals: float) -> float:
+        entropy = -totals[0] / totals[1]
+        return math.inf if entropy > 700 else math.exp(entropy)
+
+
+def edit_distance(first: np.ndarray, second: np.ndarray) -> int:
+    steps = row = np.arange(len(second) + 1)
+    for i, item in enumerate(first, 1):
+        row = np.append(i, np.minimum(row[1:] + 1, row[:-1] + (second != item)))
+        row = np.minimum.accumulate(row - steps) + steps  # Insertions run along the row.
+    return int(row[-1])
+
+
+@_of_ids(Metrics.EDIT_DISTANCE, lower_is_better=True)
+def _edits(example: Scored) -> tuple[int, int]:
+    """Edits for each id of the targets."""
+    made = example.predictions
+    return edit_distance(made[made != 0], example.targets), len(example.targets)
 
 
 def _ngrams(ids: np.ndarray, order: int) -> Iterable[tuple[int, ...]]:
@@ -41,9 +170,11 @@ def _ngrams(ids: np.ndarray, order: int) -> Iterable[tuple[int, ...]]:
     return zip(*(items[i:] for i in range(order)), strict=False)
 
 
-def _rouge_2(example: Scored) -> float:
+@_of_ids(Metrics.ROUGE_2_F)
+def _rouge_2(example: Scored) -> tuple[float, int]:
+    """T2T's ROUGE-2 of ids."""
     wanted, made = set(_ngrams(example.targets, 2)), set(_ngrams(example.predictions, 2))
-    return 2 * len(wanted & made) / max(1, len(wanted) + len(made))
+    return 2 * len(wanted & made) / max(1, len(wanted) + len(made)), 1
 
 
 def common_subsequence_length(first: Sequence[int], second: Sequence[int]) -> int:
@@ -58,111 +189,145 @@ def common_subsequence_length(first: Sequence[int], second: Sequence[int]) -> in
     return len(first) - row.bit_count()
 
 
-def _rouge_l(example: Scored) -> float:
+@_of_ids(Metrics.ROUGE_L_F)
+def _rouge_l(example: Scored) -> tuple[float, int]:
+    """T2T's ROUGE-L of ids."""
     # Both sequences have one length, so precision, recall and every F-measure are equal.
     common = common_subsequence_length(example.targets.tolist(), example.predictions.tolist())
-    return common / len(example.targets)
+    return common / len(example.targets), 1
 
 
-def edit_distance(first: np.ndarray, second: np.ndarray) -> int:
-    steps = row = np.arange(len(second) + 1)
-    for i, item in enumerate(first, 1):
-        row = np.append(i, np.minimum(row[1:] + 1, row[:-1] + (second != item)))
-        row = np.minimum.accumulate(row - steps) + steps  # Insertions run along the row.
-    return int(row[-1])
+@registry.register_metric(Metrics.APPROX_BLEU)
+class ApproximateBleu(Metric):
+    """T2T's BLEU of ids."""
+
+    reads, is_shown = ["ranks"], False
+
+    def measure(self, example: Scored) -> list[int]:
+        orders = range(1, _BLEU_ORDERS + 1)
+        made = [collections.Counter(_ngrams(example.predictions, n)) for n in orders]
+        wanted = [collections.Counter(_ngrams(example.targets, n)) for n in orders]
+        matched = [ours & theirs for ours, theirs in zip(made, wanted, strict=True)]
+        return [counts.total() for counts in matched + made]
+
+    def value(self, *totals: float) -> float:
+        from sacrebleu.metrics import BLEU
+
+        matched, made = [*map(int, totals[:_BLEU_ORDERS])], [*map(int, totals[_BLEU_ORDERS:])]
+        return BLEU.compute_bleu(matched, made, made[0], made[0], "exp").score / 100
 
 
-_SUMS: dict[str, Callable[[Scored], tuple[Any, float]]] = {
-    Metrics.ACC: lambda e: (e.correct.sum(), len(e.targets)),
-    Metrics.ACC_TOP5: lambda e: ((e.ranks < 5).sum(), len(e.targets)),
-    Metrics.ACC_PER_SEQ: lambda e: (e.correct.all(), 1),
-    Metrics.NEG_LOG_PERPLEXITY: lambda e: (e.log_probabilities.sum(dtype=float), len(e.targets)),
-    Metrics.PREFIX_ACCURACY: lambda e: (np.cumprod(e.correct).mean(), 1),
-    Metrics.EDIT_DISTANCE: lambda e: (
-        edit_distance(e.predictions[e.predictions != 0], e.targets),
-        len(e.targets),
-    ),
-    Metrics.ROUGE_2_F: lambda e: (_rouge_2(e), 1),
-    Metrics.ROUGE_L_F: lambda e: (_rouge_l(e), 1),
-}
-_ERRORS = (Metrics.PIXEL_ERROR, Metrics.PIXEL_SQUARED_ERROR, Metrics.LAST_FRAME_PIXEL_ERROR)
-ID_METRICS = (*_SUMS, Metrics.PERPLEXITY, Metrics.APPROX_BLEU, Metrics.ROC_AUC, Metrics.ENTITY_F1)
-MEASURED_METRICS = (*_ERRORS, Metrics.REWARD_ACCURACY)
+@registry.register_metric(Metrics.ROC_AUC)
+class RocAuc(Metric):
+    """T2T's curve has one point, that of the predicted class: the mean of the two recalls."""
+
+    reads, is_shown = ["ranks"], False
+
+    def measure(self, example: Scored) -> Any:
+        return np.bincount(2 * (example.targets > 0) + (example.predictions > 0), minlength=4)
+
+    def value(self, *totals: float) -> float | None:
+        confusion = np.reshape(totals, (2, 2))
+        return np.mean(confusion.diagonal() / confusion.sum(1)) if confusion.sum(1).all() else None
 
 
-def lower_is_better(metric: str) -> bool:
-    costs = ("loss", Metrics.PERPLEXITY, Metrics.EDIT_DISTANCE, *_ERRORS)
-    return metric in costs or metric.startswith("losses/")
+@registry.register_metric(Metrics.ENTITY_F1)
+class EntityF1(Metric):
+    """F1 over whole entities, as seqeval reads them from tags."""
+
+    reads = ["ranks"]
+
+    def measure(self, example: Scored) -> tuple[int, int, bool]:
+        if not (entities := getattr(self.targets.encoder, "entities", None)):
+            return 0, 0, False
+        right, found = entities(example.targets), entities(example.predictions)
+        return 2 * len(right & found), len(right) + len(found), True
+
+    def value(self, *totals: float) -> float | None:
+        return totals[0] / max(1, totals[1]) if totals[2] else None
 
 
-def check_metric_name(name: str) -> None:
-    known = ["loss", *ID_METRICS, *MEASURED_METRICS, *TEXT_METRICS]
-    if name not in known and not name.startswith("losses/"):
-        hint = did_you_mean(name, known) or f" The metrics are: {', '.join(known)}."
-        raise UserError(f"There is no metric {name!r} to watch.{hint}")
+# Numbers and pixels.
 
 
-def plain_metric_name(name: str) -> str:
-    """Takes T2T's TensorBoard spelling, `metrics-PROBLEM/targets/accuracy`, to `accuracy`."""
-    return name.rpartition("/")[2] if name.startswith("metrics-") else name
+def _errors(guess: np.ndarray, example: Scored) -> np.ndarray:
+    targets = example.targets
+    if guess.dtype.kind == "i" and targets.dtype.kind == "f":  # Pixels, against scaled ones.
+        targets = (targets + 1) * 127.5
+    return guess.astype(np.float32) - targets
 
 
-class Tally:
-    """Adds up the named metrics, and perplexity, over examples."""
+@_mean(Metrics.PIXEL_ERROR, lower_is_better=True)
+def _pixel_error(example: Scored) -> tuple[Any, int]:
+    """The mean absolute error, from 0 to 255."""
+    return np.abs(_errors(example.predictions, example)).mean(), 1
 
-    def __init__(self, names: Iterable[str], encoder: Any = None) -> None:
-        """`encoder` is the targets'; entities are read from its tags."""
-        self._encoder = encoder
-        self._entities = self._right_entities = 0
-        self._names = [*names, Metrics.NEG_LOG_PERPLEXITY]
-        self._sums = {name: [0.0, 0.0] for name in self._names if name in _SUMS}
-        self._matched, self._ngrams = [0] * _BLEU_ORDERS, [0] * _BLEU_ORDERS
-        self._confusion = np.zeros((2, 2))
 
-    def add(self, example: Result) -> dict[str, float]:
-        """Counts one example, and returns its own values."""
-        if not isinstance(example, Scored):
-            for name, value in example.items():
-                total, count = self._sums.get(name, (0.0, 0.0))
-                self._sums[name] = [total + value, count + 1]
-            return example
-        own = {}
-        if len(example.targets):
-            for name, pair in self._sums.items():
-                value, weight = map(float, _SUMS[name](example))
-                pair[0] += value
-                pair[1] += weight
-                own[name] = value / weight
-        if Metrics.APPROX_BLEU in self._names:
-            for i in range(_BLEU_ORDERS):
-                made = collections.Counter(_ngrams(example.predictions, i + 1))
-                wanted = collections.Counter(_ngrams(example.targets, i + 1))
-                self._matched[i] += (made & wanted).total()
-                self._ngrams[i] += made.total()
-        if Metrics.ROC_AUC in self._names:
-            cells = (np.minimum(example.targets, 1), np.minimum(example.predictions, 1))
-            np.add.at(self._confusion, cells, 1)
-        if Metrics.ENTITY_F1 in self._names and hasattr(self._encoder, "entities"):
-            right, found = map(self._encoder.entities, (example.targets, example.predictions))
-            self._entities += len(right) + len(found)
-            self._right_entities += 2 * len(right & found)
-        return own
+@_mean(Metrics.PIXEL_SQUARED_ERROR, lower_is_better=True)
+def _squared_error(example: Scored) -> tuple[Any, int]:
+    """The mean squared error."""
+    return np.square(_errors(example.predictions, example)).mean(), 1
 
-    def results(self) -> dict[str, float]:
-        values = {name: total / weight for name, (total, weight) in self._sums.items() if weight}
-        if Metrics.NEG_LOG_PERPLEXITY in values:
-            entropy = -values[Metrics.NEG_LOG_PERPLEXITY]
-            values[Metrics.PERPLEXITY] = math.inf if entropy > 700 else math.exp(entropy)
-        if self._ngrams[0]:
-            from sacrebleu.metrics import BLEU
 
-            length = self._ngrams[0]
-            bleu = BLEU.compute_bleu(self._matched[:], self._ngrams[:], length, length, "exp")
-            values[Metrics.APPROX_BLEU] = bleu.score / 100
-        if Metrics.ENTITY_F1 in self._names and hasattr(self._encoder, "entities"):
-            values[Metrics.ENTITY_F1] = self._right_entities / max(1, self._entities)
-        if self._confusion.sum(axis=1).all():
-            # T2T's curve has one point, that of the predicted class: the mean of the two recalls.
-            recalls = self._confusion.diagonal() / self._confusion.sum(axis=1)
-            values[Metrics.ROC_AUC] = float(recalls.mean())
-        return values
+@registry.register_metric(Metrics.RMSE)
+class RootMeanSquaredError(Metric):
+    """The root of the mean squared error."""
+
+    lower_is_better = True
+    measure = staticmethod(_squared_error)
+
+    def value(self, *totals: float) -> float:
+        return math.sqrt(totals[0] / totals[1])
+
+
+@registry.register_metric(Metrics.PEARSON)
+class Pearson(Metric):
+    """The correlation of predicted and true numbers."""
+
+    def measure(self, example: Scored) -> Any:
+        x, y = (np.ravel(side).astype(float) for side in (example.predictions, example.targets))
+        return len(x), x.sum(), y.sum(), x @ x, y @ y, x @ y
+
+    def value(self, *totals: float) -> float | None:
+        count, x, y, xx, yy, xy = totals
+        spread = (count * xx - x * x) * (count * yy - y * y)
+        return (count * xy - x * y) / math.sqrt(spread) if spread > 0 else None
+
+
+@_mean(Metrics.LAST_FRAME_PIXEL_ERROR, lower_is_better=True)
+def _last_frame_error(example: Scored) -> tuple[Any, int]:
+    """The pixel error of repeating the last frame, to compare a world model with."""
+    return np.abs(_errors(example.features["inputs"][-1].astype(int), example)).mean(), 1
+
+
+@_mean(Metrics.REWARD_ACCURACY, reads=["reward"])
+def _reward_accuracy(example: Scored) -> tuple[Any, int]:
+    """The share of rewards that a world model predicts."""
+    return example.reward[0] == example.features["target_reward"][0], 1
+
+
+# Decoded text.
+
+
+class TextScore(Metric):
+    """A score of decoded text, from 0 to 100."""
+
+    decodes = True
+
+    def __init__(self, targets: Modality) -> None:
+        super().__init__(targets)
+        self._texts: tuple[list[str], list[str]] = [], []
+
+    def add(self, example: Scored) -> np.ndarray:
+        self._texts[0].append(example.output)
+        self._texts[1].append(example.reference)
+        return np.zeros(0)
+
+    def results(self, name: str) -> dict[str, Any]:
+        if name == Metrics.BLEU:
+            return dict(zip((name, "bleu_signature"), sacre_score(*self._texts), strict=True))
+        return score_texts(*self._texts, [name])
+
+
+for _name in (Metrics.BLEU, Metrics.CHRF, Metrics.ROUGE_1, Metrics.ROUGE_2, Metrics.ROUGE_L):
+    registry.metrics.add(_name, TextScore)

@@ -7,43 +7,51 @@ import numpy as np
 
 from t2t_lite.inference.ctranslate2_engine import CTranslate2Engine
 from t2t_lite.inference.engine import Engine
-from t2t_lite.inference.loading import LoadedRun
+from t2t_lite.inference.loaded_run import LoadedRun
 from t2t_lite.layers import sequences
 from t2t_lite.layers.transformer_block import Stack
 from t2t_lite.models.networks.transformer import Transformer
-from t2t_lite.runs import exports as export_folder
+from t2t_lite.runs import exports
 from t2t_lite.utils.errors import UserError, require_extra
 from t2t_lite.utils.features import EOS_ID, PAD_ID
 
 _SPARE_POSITIONS = 1024  # For outputs longer than the longest input.
-_TOLERANCE = 2e-3
+_TOLERANCE, _HALF_TOLERANCE = 2e-3, 0.1
 
 
 def write(run: LoadedRun, target: Path) -> None:
     require_extra("ctranslate2", "ctranslate2")
-    model: Any = run.model
+    model = run.network
+    if not isinstance(model, Transformer):
+        raise _refusal(f"it takes plain Transformers, and this is {type(model).__name__}")
     if reason := _obstacle(model):
-        raise UserError(
-            f"CTranslate2 cannot run this model: {reason}. Use the SavedModel format, or the "
-            "tensorflow engine."
-        )
+        raise _refusal(reason)
     positions = max(model.hparams.max_length, model.max_input_length) + _SPARE_POSITIONS
     spec = _specification(model, positions)
-    with export_folder.staged(target) as scratch:
+    with exports.staged(target) as scratch:
         spec.save(str(scratch))
         facts = {"positions": positions, "max_input_length": model.max_input_length}
-        export_folder.describe(run, scratch, format="ctranslate2", **facts)
+        run.describe_export(scratch, format="ctranslate2", **facts)
         _check(model, CTranslate2Engine(scratch, model.spec, positions))
 
 
-def _obstacle(model: Any) -> str | None:
-    if not isinstance(model, Transformer) or type(model).body is not Transformer.body:
+def _refusal(reason: str) -> UserError:
+    return UserError(
+        f"CTranslate2 cannot run this model: {reason}. Use the SavedModel format, or the "
+        "tensorflow engine."
+    )
+
+
+def _obstacle(model: Transformer) -> str | None:
+    if type(model).body is not Transformer.body:
         return f"it takes plain Transformers, and this is {type(model).__name__}"
     hparams = model.hparams
     if any(type(stack) is not Stack for stack in model.stacks.values()):
         return "it has no recurrence in depth, as the Universal Transformer needs"
-    if len(model.stacks) < 2 or not model.autoregressive:
-        return "this export needs an encoder and a decoder that writes text"
+    if len(model.stacks) < 2 or not (
+        model.autoregressive and model.modalities["inputs"].is_sequence
+    ):
+        return "this export needs an encoder and a decoder, both of text"
     needed = {
         "attention_key_channels": (0, hparams.hidden_size),
         "attention_value_channels": (0, hparams.hidden_size),
@@ -64,12 +72,12 @@ def _obstacle(model: Any) -> str | None:
     return None
 
 
-def _norm_order(model: Any) -> tuple[str, str]:
-    part = model.stacks["encoder"].blocks[0].ffn
+def _norm_order(model: Transformer) -> tuple[str, str]:
+    part: Any = model.stacks["encoder"].blocks[0].ffn
     return part.before.letters.replace("d", ""), part.after.letters.replace("d", "")
 
 
-def _specification(model: Any, positions: int) -> Any:
+def _specification(model: Transformer, positions: int) -> Any:
     from ctranslate2 import specs
 
     encoder, decoder = model.stacks["encoder"], model.stacks["decoder"]
@@ -103,7 +111,7 @@ def _specification(model: Any, positions: int) -> Any:
     return spec
 
 
-def _position_table(model: Any, name: str, count: int) -> np.ndarray:
+def _position_table(model: Transformer, name: str, count: int) -> np.ndarray:
     """All that is added to an embedding: the position's signal and the target space's."""
     places, size = np.arange(count, dtype=np.int32), model.hparams.hidden_size
     table = np.zeros((count, size), np.float32)
@@ -146,11 +154,13 @@ def _copy_norm(norm: Any, theirs: Any) -> None:
     theirs.gamma, theirs.beta = norm.scale.numpy(), norm.bias.numpy()
 
 
-def _check(model: Any, converted: CTranslate2Engine) -> None:
-    sources = export_folder.made_up_ids(model.spec, "inputs")
-    targets = export_folder.made_up_ids(model.spec, "targets")[::-1]
+def _check(model: Transformer, converted: CTranslate2Engine) -> None:
+    sources = exports.made_up(model.modalities, "inputs")
+    targets = exports.made_up(model.modalities, "targets")[::-1]
     ours, theirs = (
         np.concatenate(engine.log_probs(sources, targets)) for engine in (Engine(model), converted)
     )
-    if not np.allclose(ours, theirs, rtol=_TOLERANCE, atol=_TOLERANCE):
-        raise export_folder.mismatch("CTranslate2", "scores")
+    # CTranslate2 computes in float32, whatever the run did.
+    tolerance = _TOLERANCE if model.hparams.activation_dtype == "float32" else _HALF_TOLERANCE
+    if not np.allclose(ours, theirs, rtol=tolerance, atol=tolerance):
+        raise exports.mismatch("CTranslate2", "scores")

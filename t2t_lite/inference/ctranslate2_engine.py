@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from t2t_lite.inference.id_lists import Ids, Scored, check_ids
+from t2t_lite.inference.arrays import Feature, ScoredIds, check_ids
 from t2t_lite.inference.options import DecodeOptions
 from t2t_lite.utils.errors import UserError, require_extra
 from t2t_lite.utils.features import EOS_ID, TaskSpec
@@ -24,7 +24,8 @@ class ConvertedModel:
     hparams: HParams
     spec: TaskSpec
     max_input_length: int
-    classifies = False
+    autoregressive = True
+    reads_prefix = False
     prepend_mode = None
 
 
@@ -46,8 +47,8 @@ class CTranslate2Engine:
             ) from error
 
     def search(
-        self, sources: Sequence[Ids], options: DecodeOptions, seen: Any = None
-    ) -> list[list[Scored]]:
+        self, sources: Sequence[Feature], options: DecodeOptions, seen: Any = None
+    ) -> list[list[ScoredIds]]:
         if options.samples or options.force_decode_length:
             raise UserError("Sampling and force_decode_length need the tensorflow engine.")
         if not sources:
@@ -73,7 +74,7 @@ class CTranslate2Engine:
             for result, limit in zip(results, limits, strict=True)
         ]
 
-    def log_probs(self, sources: Sequence[Ids], targets: Sequence[Ids]) -> list[np.ndarray]:
+    def log_probs(self, sources: Sequence[Feature], targets: Sequence[Feature]) -> list[np.ndarray]:
         self._check("inputs", sources)
         self._check("targets", targets)
         # CTranslate2 scores an EOS after each target, whether or not we want it.
@@ -90,9 +91,9 @@ class CTranslate2Engine:
     def logits(self, *arguments: Any) -> NoReturn:
         raise UserError("Logits and attention need the tensorflow engine.")
 
-    probe = logits
+    probe = answer = stream = logits
 
-    def _check(self, name: str, rows: Sequence[Ids]) -> None:
+    def _check(self, name: str, rows: Sequence[Feature]) -> None:
         check_ids(self._spec, name, rows)
         if max(map(len, rows), default=0) > self._positions:
             raise UserError(
@@ -100,11 +101,11 @@ class CTranslate2Engine:
             )
 
 
-def _tokens(rows: Sequence[Ids]) -> list[list[str]]:
+def _tokens(rows: Sequence[Feature]) -> list[list[str]]:
     return [list(map(str, row)) for row in rows]
 
 
-def _ranked(result: Any, limit: int, alpha: float) -> list[Scored]:
+def _ranked(result: Any, limit: int, alpha: float) -> list[ScoredIds]:
     """CTranslate2 divides a score by the length. This puts T2T's penalty in its place."""
     found = [
         (list(map(int, tokens[:limit])), score * len(tokens) / ((5 + len(tokens)) / 6) ** alpha)

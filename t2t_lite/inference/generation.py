@@ -1,47 +1,57 @@
-"""A model and a search, joined: a batch of ids in, outputs out, all in one graph."""
+"""A model and a search, joined: a batch in one graph, or one input a token at a time."""
 
 import functools
+import itertools
+from collections.abc import Callable, Iterator
+
+import numpy as np
 
 from t2t_lite.inference.options import DecodeOptions
-from t2t_lite.inference.search import Found, search
+from t2t_lite.inference.search import Dials, Found, sampled, search, varying_shape
 from t2t_lite.layers import sequences
 from t2t_lite.models import prepending
 from t2t_lite.models.base import Model
-from t2t_lite.utils.features import EOS_ID
+from t2t_lite.utils.features import EOS_ID, PAD_ID
 from t2t_lite.utils.tf_import import tf
 
 
 def generate(
-    model: Model, ids: tf.Tensor, options: DecodeOptions, noise: tf.Tensor | None = None
+    model: Model,
+    sources: tf.Tensor,
+    options: DecodeOptions,
+    noise: tf.Tensor | None = None,
+    dials: Dials | None = None,
 ) -> Found:
-    """`ids`, [batch, length] padded with 0, are the inputs, or a language model's prompts.
+    """`sources`, a padded batch, are the inputs, or a language model's prompts.
 
     The outputs hold no prompt. `noise` is [batch, length + extra_length + 2], for sampling.
     """
-    lengths = sequences.lengths(ids)
-    inputs, prompts, prompt_lengths = ids, ids[:, :0], tf.zeros_like(lengths)
+    dials = dials or Dials.of(options)
+    lengths = sequences.lengths(tf.cast(sequences.unpadded(sources)[1], tf.int32))
+    inputs, prompts, prompt_lengths = sources, lengths[:, None][:, :0], tf.zeros_like(lengths)
     if not model.spec.has_inputs:
-        inputs, prompts, prompt_lengths = None, ids, lengths
+        inputs, prompts, prompt_lengths = None, sources, lengths
     elif model.prepend_mode:
-        prompts = tf.pad(ids, [[0, 0], [0, 1]])
-        prompt_lengths = prepending.prompt_lengths(ids, model.prepend_mode)
+        prompts = tf.pad(sources, [[0, 0], [0, 1]])
+        prompt_lengths = prepending.prompt_lengths(sources, model.prepend_mode)
 
-    if model.classifies:
+    if model.head.positions == 1:
         max_lengths = tf.ones_like(lengths)
     elif model.autoregressive:
-        max_lengths = tf.maximum(lengths, prompt_lengths) + options.extra_length
+        max_lengths = tf.maximum(lengths, prompt_lengths) + dials.extra_length
     else:
         max_lengths = lengths
     if model.max_positions:
         max_lengths = tf.minimum(max_lengths, model.max_positions)
     max_lengths = tf.maximum(max_lengths, prompt_lengths + 1)
-    eos_id = -1 if model.classifies or model.tags or options.force_decode_length else EOS_ID
+    ends = model.modalities["targets"].is_sequence and not options.force_decode_length
+    eos_id = EOS_ID if ends else -1
 
     kind = type(model) if options.use_cache else Model
-    context, cache = kind.start_decoding(model, inputs, tf.shape(ids)[0])
+    context, cache = kind.start_decoding(model, inputs, tf.shape(sources)[0])
     step = functools.partial(kind.decode_step, model)
     found = search(
-        step, context, cache, prompts, prompt_lengths, max_lengths, options, eos_id, noise
+        step, context, cache, prompts, prompt_lengths, max_lengths, options, eos_id, noise, dials
     )
 
     output_lengths = tf.maximum(found.lengths - prompt_lengths[:, None], 0)
@@ -51,3 +61,43 @@ def generate(
     return Found(
         tf.gather(padded, after_prompt, axis=2, batch_dims=1), output_lengths, found.scores
     )
+
+
+def one_by_one(
+    model: Model,
+) -> Callable[[list[int], DecodeOptions, np.random.Generator], Iterator[int]]:
+    """A function that yields one source's output up to its EOS, greedily unless it samples."""
+    row = tf.TensorSpec([None, None], tf.int32)
+    has_inputs = model.spec.has_inputs
+    begin = tf.function(
+        lambda ids: model.start_decoding(ids if has_inputs else None, tf.shape(ids)[0]),
+        [row],
+        autograph=False,
+    )
+    state = tf.nest.map_structure(
+        lambda x: tf.TensorSpec(varying_shape(x), x.dtype),
+        begin.get_concrete_function().structured_outputs,
+    )
+    step = tf.function(
+        model.decode_step, [row, tf.TensorSpec([], tf.int32), *state], autograph=False
+    )
+
+    def ids(source: list[int], options: DecodeOptions, rng: np.random.Generator) -> Iterator[int]:
+        gap = [PAD_ID] * bool(model.prepend_mode and not model.reads_prefix)
+        written, start = [*source, *gap] if model.prepend_mode or not has_inputs else [], 0
+        limit = min(len(source) + options.extra_length, model.max_positions or np.inf)
+        context, cache = begin([source])
+        for _ in itertools.takewhile(lambda length: length < limit, itertools.count(len(written))):
+            logits, cache = step(tf.constant([written], tf.int32), start, context, cache)
+            id_ = int(np.argmax(logits[0]))
+            if options.samples:
+                id_ = int(
+                    sampled(logits, rng.random(1), Dials.of(options), options.shortlists)[0][0, 0]
+                )
+            if id_ == EOS_ID:
+                return
+            written.append(id_)
+            start = len(written)
+            yield id_
+
+    return ids

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from t2t_lite.inference.chat import ChatPredictor
+from t2t_lite.inference.decoding import formatted, on_one_line
 from t2t_lite.inference.options import OutputOptions, overridden, parse_decode_hparams
 from t2t_lite.inference.predictor import Predictor
-from t2t_lite.inference.text_files import formatted, on_one_line
-from t2t_lite.utils.console import printable
+from t2t_lite.utils.console import printable, say
 from t2t_lite.utils.errors import UserError
 
 _HELP = "Type a line. `:set beam_size=1,...` changes an option; `:quit` or Ctrl-D leaves."
@@ -19,6 +18,10 @@ _CHAT_HELP = (
     "Say something. `:reset` forgets the conversation; `:set top_k=40`, `:set top_p=0.9` and "
     "`:set beam_size=1` (greedy) choose the decoding; `:quit` or Ctrl-D leaves."
 )
+
+
+def _chats(predictor: Predictor) -> bool:
+    return bool(getattr(predictor.inputs, "max_turns", 0))
 
 
 class _Session:
@@ -38,8 +41,8 @@ class _Session:
     def answer(self, line: str) -> Iterator[str]:
         predictor = self.predictor
         text = line.strip() if predictor.model.spec.has_inputs else line
-        if not isinstance(predictor, ChatPredictor):
-            yield formatted(next(predictor.hypotheses([text], **self.options)), self.output)
+        if not _chats(predictor):
+            yield formatted(next(predictor.answers([text], **self.options)), self.output)
         elif text == ":reset":
             self.turns.clear()
         elif text:
@@ -58,7 +61,7 @@ def decode_interactively(
     if at_terminal:
         with contextlib.suppress(ImportError):
             import readline  # noqa: F401  (Gives `input` editing and history.)
-        print(_CHAT_HELP if isinstance(predictor, ChatPredictor) else _HELP, file=sys.stderr)
+        say(_CHAT_HELP if _chats(predictor) else _HELP)
     with contextlib.suppress(EOFError, KeyboardInterrupt):
         while True:
             line = input("> " if at_terminal else "").removesuffix("\r")
@@ -70,7 +73,7 @@ def decode_interactively(
                     continue
                 _show(session.answer(line))
             except UserError as error:
-                print(printable(str(error)), file=sys.stderr)
+                say(str(error))
             print(flush=True)
     if at_terminal:
         print()

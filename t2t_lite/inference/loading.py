@@ -1,67 +1,26 @@
 """Opens a run folder, ours or Tensor2Tensor's, as a model with its vocabularies."""
 
 import dataclasses
+import hashlib
 import logging
 import os
-import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from t2t_lite.inference import conversion_cache
-from t2t_lite.inference.chat import ChatPredictor
+import t2t_lite
 from t2t_lite.inference.foreign_runs import describe_t2t_run
+from t2t_lite.inference.loaded_run import LoadedRun, needs_usr_dir, problem_of
 from t2t_lite.inference.options import ENGINES
-from t2t_lite.inference.predictor import Predictor
-from t2t_lite.inference.tagger import Tagger
-from t2t_lite.runs import exports as export_folder
-from t2t_lite.runs import foreign, weights
+from t2t_lite.runs import exports, foreign, weights
 from t2t_lite.runs.description import RunDescription
 from t2t_lite.utils import registry
 from t2t_lite.utils.errors import UserError
-from t2t_lite.utils.features import ModalityType, TaskSpec
 from t2t_lite.utils.files import PathLike
 from t2t_lite.utils.hparams_lib import create_hparams
 from t2t_lite.vocab import encoder_store
-from t2t_lite.vocab.dialog_encoder import DialogEncoder
 
 logger = logging.getLogger(__name__)
-
-
-class LoadedRun(NamedTuple):
-    description: RunDescription
-    model: Any
-    encoders: dict[str, Any]
-    step: int
-    checkpoint: Path
-    engine: Any = None
-
-    def predictor(self) -> Any:
-        """The kind of predictor that fits the model's inputs and outputs."""
-        if not self.reads_text:
-            from t2t_lite.inference import picture_predictors
-
-            if self.model.spec.features["inputs"].modality == ModalityType.VIDEO:
-                return picture_predictors.WorldModel(self.model)
-            kind = (
-                picture_predictors.Labeller if self.model.classifies else picture_predictors.Painter
-            )
-            _require_problem(self.description, "the preprocessing")
-            problem = registry.problem(self.description.problem)
-            return kind(self.model, self.encoders, problem)
-        if self.model.spec.features["targets"].modality == ModalityType.TAG:
-            return Tagger(self.model, self.encoders)
-        chats = isinstance(self.encoders.get("inputs"), DialogEncoder)
-        return (ChatPredictor if chats else Predictor)(self.model, self.encoders, self.engine)
-
-    @property
-    def reads_text(self) -> bool:
-        return _reads_text(self.model.spec)
-
-
-def _reads_text(spec: TaskSpec) -> bool:
-    inputs = spec.features.get("inputs")
-    return inputs is None or inputs.modality == ModalityType.SYMBOL
 
 
 def open_run(
@@ -85,7 +44,7 @@ def open_run(
     folder, checkpoint = locate(folder, checkpoint)
     if engine not in (None, *ENGINES):
         raise UserError(f"There is no engine {engine!r}. Use one of {', '.join(ENGINES)}.")
-    if (folder / export_folder.EXPORT_FILE).is_file():
+    if (folder / exports.EXPORT_FILE).is_file():
         if engine == "tensorflow" or checkpoint or hparams:
             raise UserError(
                 f"{folder} is an export: it runs on CTranslate2, as it was exported. "
@@ -96,9 +55,9 @@ def open_run(
     if engine in (None, "tensorflow"):
         return _open_weights(folder, checkpoint, *choices)
     newest = weights.find_checkpoints(folder, checkpoint)[0]
-    if not (converted := conversion_cache.place_for(folder, newest, choices)).exists():
+    if not (converted := _conversion_folder(folder, newest, choices)).exists():
         run = _open_weights(folder, checkpoint, *choices)
-        converted = conversion_cache.place_for(folder, run.checkpoint, choices)
+        converted = _conversion_folder(folder, run.checkpoint, choices)
         logger.info(f"Converting {run.checkpoint.name} for CTranslate2, once, into {converted}.")
         from t2t_lite.inference import ctranslate2_conversion
 
@@ -113,7 +72,7 @@ def open_run(
 def _open_converted(folder: Path, engine: str | None, data_dir: PathLike | None) -> LoadedRun:
     from t2t_lite.inference.ctranslate2_engine import ConvertedModel, CTranslate2Engine
 
-    facts, description = export_folder.read_facts(folder), RunDescription.read(folder)
+    facts, description = exports.read_facts(folder), RunDescription.read(folder)
     if facts["format"] != "ctranslate2":
         raise UserError(f"{folder} belongs to a SavedModel. Name the run folder instead.")
     spec, int8 = description.spec, engine == "ctranslate2_int8"
@@ -137,14 +96,14 @@ def _open_weights(
     hparams: str | Mapping[str, Any] | None,
 ) -> LoadedRun:
     stored = RunDescription.read(folder) if RunDescription.exists(folder) else None
-    if (stored is None or _reads_text(stored.spec)) and "tensorflow" not in sys.modules:
-        # oneDNN builds and keeps a kernel for each shape, and a search meets new ones at each step.
-        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     if stored:
         description = _with_names(stored, problem, model, hparams_set)
+        for feature in description.spec.features.values():
+            if feature.modality not in registry.modalities:
+                raise needs_usr_dir(description, f"its modality {feature.modality}")
         encoders = _stored_encoders(description, folder, data_dir)
         if description.model not in registry.models:
-            raise _needs_usr_dir(description, f"its model {description.model}")
+            raise needs_usr_dir(description, f"its model {description.model}")
         is_ours = True
         found = weights.read_checkpoint(folder, checkpoint, _is_model_array)
     else:
@@ -167,6 +126,13 @@ def _open_weights(
         arrays = foreign.renamed(found.arrays, shapes, network.autoregressive)
     weights.assign_weights(variables, arrays, found.prefix)
     return LoadedRun(description, network, encoders, found.step, found.prefix)
+
+
+def mostly_searches(folder: PathLike | None, checkpoint: PathLike | None) -> bool:
+    """Whether the run reads inputs of many lengths. It is told without loading TensorFlow."""
+    folder = locate(folder, checkpoint)[0]
+    features = RunDescription.read(folder).spec.features if RunDescription.exists(folder) else {}
+    return "inputs" not in features or features["inputs"].shape == (None,)
 
 
 def locate(folder: PathLike | None, checkpoint: PathLike | None) -> tuple[Path, PathLike | None]:
@@ -219,9 +185,8 @@ def _stored_encoders(
     encoders = encoder_store.restore(run.encoders, folder)
     own_classes = [name for name, encoder in encoders.items() if encoder is None]
     if own_classes:
-        _require_problem(run, "the encoder")
         data_dir = str(data_dir or run.data_dir or folder)
-        rebuilt = registry.problem(run.problem).get_feature_encoders(data_dir)
+        rebuilt = problem_of(run, "the encoder").get_feature_encoders(data_dir)
         described = encoder_store.describe(rebuilt)[0]
         for name in own_classes:
             if described.get(name, {}).get("sha256") != run.encoders[name]["sha256"]:
@@ -233,13 +198,12 @@ def _stored_encoders(
     return encoders
 
 
-def _require_problem(run: RunDescription, part: str) -> None:
-    if run.problem.removesuffix("_rev").removesuffix("_copy") not in registry.problems:
-        raise _needs_usr_dir(run, f"{part} of its problem {run.problem}")
-
-
-def _needs_usr_dir(run: RunDescription, what: str) -> UserError:
-    return UserError(
-        f"The run needs a plug-in for {what}. Name its folder with --t2t_usr_dir, or usr_dir= in "
-        f"Python{f' (in training it was {run.usr_dir})' if run.usr_dir else ''}."
-    )
+def _conversion_folder(folder: Path, checkpoint: Path, choices: Any) -> Path:
+    """In a cache, since the run folder is only read. The name follows all its sources."""
+    digest = hashlib.sha256(repr((t2t_lite.__version__, checkpoint.name, choices)).encode())
+    # A checkpoint's index holds a checksum of each array.
+    described = (folder / name for name in ("run.json", "hparams.json", "flags.txt"))
+    for path in (Path(f"{checkpoint}.index"), *described):
+        digest.update(path.read_bytes() if path.is_file() else b"")
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return home / "t2t_lite" / "ctranslate2" / digest.hexdigest()[:24]

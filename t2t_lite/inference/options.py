@@ -50,6 +50,17 @@ class DecodeOptions:
     def samples(self) -> bool:
         return self.temperature > 0 or self.top_k > 0 or self.top_p < 1
 
+    @property
+    def shortlists(self) -> bool:
+        return self.top_k > 0 or self.top_p < 1
+
+    def shape_of_search(self) -> Self:
+        """Equal for all options that one graph can serve."""
+        kept = {"force_decode_length": self.force_decode_length, "use_cache": self.use_cache}
+        if self.samples:
+            return type(self)(1, temperature=1.0, top_k=int(self.shortlists), **kept)
+        return type(self)(max(self.beam_size, self.n_best), n_best=self.n_best, **kept)
+
     def updated(self, **changes: Any) -> Self:
         values = HParams(**vars(self))
         for name, value in changes.items():

@@ -1,23 +1,37 @@
-"""A trained model with its vocabularies: text in, text out. `t2t_lite.load` returns one."""
+"""A trained model with its modalities: a user's values in, and out. `t2t_lite.load` returns one."""
+
+from __future__ import annotations
 
 import collections
-import itertools
+import functools
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from t2t_lite.data_generators.problem import Problem
+from t2t_lite.inference.arrays import Feature
 from t2t_lite.inference.insight import Attention, Ponder
 from t2t_lite.inference.options import DecodeOptions
+from t2t_lite.modalities import Answer, modalities_of
+from t2t_lite.modalities.base import BLANK, Features, in_parts
+from t2t_lite.modalities.symbols import Prompts
 from t2t_lite.utils.errors import UserError
-from t2t_lite.utils.features import EOS_ID, PAD_ID
+from t2t_lite.utils.features import PAD_ID
+
+if TYPE_CHECKING:
+    from t2t_lite.inference.ctranslate2_engine import ConvertedModel, CTranslate2Engine
+    from t2t_lite.inference.engine import Engine
+    from t2t_lite.models.base import Model
 
 logger = logging.getLogger(__name__)
 
 _LINES_SORTED_TOGETHER = 4096  # Enough for even batches, and memory stays flat.
+_ARRAYS_SORTED_TOGETHER = 128
 _CUTS_NAMED = 20
-_CHARACTERS_PER_ID = 256  # No more of a line than this many per id is ever encoded.
+_NAMES_OF_VALUES = ("texts", "sources", "frames", "actions")
 
 
 class Hypothesis(NamedTuple):
@@ -28,52 +42,116 @@ class Hypothesis(NamedTuple):
 
 
 class Predictor:
-    """Keyword `options` are the fields of `DecodeOptions`."""
+    """A value is what the inputs' modality takes: a text, a picture's path, and so on.
 
-    def __init__(self, model: Any, encoders: Mapping[str, Any], engine: Any = None) -> None:
+    Keyword `options` are the fields of `DecodeOptions`.
+    """
+
+    def __init__(
+        self,
+        model: Model | ConvertedModel,
+        encoders: Mapping[str, Any],
+        engine: Engine | CTranslate2Engine | None = None,
+        problem: Problem | None = None,
+    ) -> None:
         if engine is None:
-            from t2t_lite.inference.engine import Engine  # Other engines need no TensorFlow.
+            from t2t_lite.inference import engine as on_tensorflow  # Others do without.
 
-            engine = Engine(model)
-        self.model = model
-        self.encoders = encoders
-        self._engine = engine
-        if model.hparams.sampling_method != "argmax":
-            logger.info("As in T2T, the hparam sampling_method acts only at a beam_size of 1.")
-        self._source_name = "inputs" if model.spec.has_inputs else "targets"
+            engine = on_tensorflow.Engine(model)  # type: ignore[arg-type]
+        self.model, self.encoders, self.problem, self._engine = model, encoders, problem, engine
+        kinds = modalities_of(model.spec, model.hparams, encoders)
+        self.targets = kinds["targets"]
+        self.inputs = kinds.get("inputs") or Prompts(
+            "targets", model.spec, model.hparams, encoders.get("targets")
+        )
+        self._at_once = _LINES_SORTED_TOGETHER if self.inputs.holds_ids else _ARRAYS_SORTED_TOGETHER
 
-    def predict(self, texts: str | Iterable[str], **options: Any) -> Any:
-        """The best output for each text; for one text, one output. A language model continues."""
-        if isinstance(texts, str):
-            return self.predict([texts], **options)[0]
-        return [found[0].text for found in self.hypotheses(texts, **options)]
+    def predict(self, *values: Any, **options: Any) -> Any:
+        """The best output for each value; for one value, one output. A language model continues."""
+        given = (*values, *(options.pop(name) for name in _NAMES_OF_VALUES if name in options))
+        several = given[0] if len(given) == 1 else given
+        if not (len(given) == 1 or self.inputs.is_single(given)):
+            raise UserError("predict takes one value or one list of them, then options by name.")
+        if (options.get("n_best") or 1) > 1:
+            logger.warning("predict gives the best output alone. For n_best, call hypotheses.")
+        found = [answers[0].value for answers in self.answers(several, **options)]
+        return found[0] if self.inputs.is_single(several) else found
 
-    def hypotheses(self, texts: Iterable[str], **options: Any) -> Iterator[list[Hypothesis]]:
-        """Yields each text's `n_best` outputs, in order, reading `texts` a part at a time."""
-        texts = [texts] if isinstance(texts, str) else texts
-        sources = self._sources(texts, self.decode_options(**options))
-        return self.hypotheses_of_ids(sources, **options)
+    def hypotheses(self, texts: Iterable[Any], **options: Any) -> Iterator[list[Hypothesis]]:
+        """Yields each value's `n_best` outputs, in order, reading the values a part at a time."""
+        return map(_as_hypotheses, self.answers(texts, **options))
+
+    def probabilities(self, sources: Iterable[Any]) -> Iterator[dict[str, float]]:
+        """For each value, every label's probability, from the likeliest down."""
+        features = self._features(self._several(sources), self.input_limit(), skips_blanks=False)
+        for part in in_parts(features, self._at_once):
+            yield from map(
+                self.targets.probabilities, self._engine.answer([{"inputs": f} for f in part])
+            )
+
+    def answers(self, values: Iterable[Any], **options: Any) -> Iterator[list[Answer]]:
+        """`hypotheses`, each with the value that `predict` gives for it."""
+        settings, values = self.decode_options(**options), self._several(values)
+        if not self.targets.is_searched:
+            return ([answer] for answer in self.targets.answers(values, self.inputs, self._run))
+        # Only sampling from a language model has a use for an empty line.
+        skips_blanks = self.model.spec.has_inputs or not settings.samples
+        return self._search(
+            self._features(values, self.input_limit(settings), skips_blanks), settings
+        )
+
+    def answers_to_examples(
+        self, examples: Iterable[Features], **options: Any
+    ) -> Iterator[list[Answer]]:
+        """The same for a split's parsed examples."""
+        settings = self.decode_options(**options)
+        if self.targets.is_searched:
+            limit = self.input_limit(settings)
+            yield from self._search((self._cut(e["inputs"], limit) for e in examples), settings)
+        for part in in_parts(examples, self._at_once):
+            for example, outputs in zip(part, self._engine.answer(part), strict=True):
+                yield [self.targets.answer(outputs, example)]
 
     def hypotheses_of_ids(
         self, sources: Iterable[Sequence[int] | None], **options: Any
     ) -> Iterator[list[Hypothesis]]:
-        """The same for ids, which are used as they are. None stands for a blank line."""
-        settings, remaining = self.decode_options(**options), iter(sources)
-        seen: collections.Counter[int] = collections.Counter()
-        while part := list(itertools.islice(remaining, _LINES_SORTED_TOGETHER)):
-            found = iter(self._engine.search([s for s in part if s is not None], settings, seen))
-            for source in part:
-                if source is None:
-                    yield [Hypothesis("", [], 0.0)]
-                else:
-                    yield [Hypothesis(self.text_of(ids), ids, score) for ids, score in next(found)]
+        """`hypotheses` for ids, which are used as they are. None stands for a blank line."""
+        self._require_search("hypotheses_of_ids")
+        return map(_as_hypotheses, self._search(sources, self.decode_options(**options)))
 
-    def predict_ids(self, sources: Sequence[Sequence[int]], **options: Any) -> list[list[int]]:
+    def predict_ids(self, sources: Sequence[Feature], **options: Any) -> list[list[int]]:
         """The best output for each list of ids, which are used as they are. It ends in EOS."""
+        if not self.targets.holds_ids:
+            self._require_search("predict_ids")
         found = self._engine.search(sources, self.decode_options(**options))
         return [outputs[0][0] for outputs in found]
 
-    def score(self, inputs: Sequence[str] | None, targets: Sequence[str]) -> list[float]:
+    def stream(
+        self, turns: Any, rng: np.random.Generator | None = None, **options: Any
+    ) -> Iterator[str]:
+        """One output, piece by piece. With a `beam_size` above 1 it comes whole, at the end."""
+        settings = self.decode_options(**{"beam_size": 1, **options})
+        one_by_one = (
+            self.targets.is_sequence and self.inputs.is_sequence and self.model.autoregressive
+        )
+        if settings.beam_size > 1 or not (one_by_one and hasattr(self.model, "decode_step")):
+            yield next(self.answers([turns], **{"beam_size": 1, **options}))[0].text
+            return
+        [source] = self._features([turns], self.input_limit(settings), skips_blanks=True)
+        rng = rng or np.random.default_rng(settings.seed if settings.seed >= 0 else None)
+        ids: list[int] = []
+        text = shown = ""
+        for id_ in self._engine.stream(source, settings, rng) if source else ():
+            ids.append(id_)
+            before, text = text, self.text_of(ids)
+            # The end may be half of a character or of an escape, which the next id completes.
+            settled = os.path.commonprefix([before, text]).rstrip("\ufffd").partition("\\")[0]
+            if len(settled) > len(shown):
+                yield settled[len(shown) :]
+                shown = settled
+        yield text[len(shown) :]
+
+    def score(self, inputs: Sequence[Any] | None, targets: Sequence[str]) -> list[float]:
         """The log-probability of each target, its EOS included, given its input.
 
         For a language model `inputs` are prompts, or None.
@@ -85,13 +163,10 @@ class Predictor:
         inputs = [""] * len(targets) if inputs is None else inputs
         if len(inputs) != len(targets):
             raise UserError(f"There are {len(inputs)} inputs but {len(targets)} targets.")
-        pairs = [
-            self.encode_pair(*pair, number)
-            for number, pair in enumerate(zip(inputs, targets, strict=True), 1)
-        ]
-        return self.score_ids(pairs)
+        numbered = enumerate(zip(inputs, targets, strict=True), 1)
+        return self.score_ids([self.encode_pair(*pair, number) for number, pair in numbered])
 
-    def score_ids(self, pairs: Sequence[tuple[list[int], list[int]]]) -> list[float]:
+    def score_ids(self, pairs: Sequence[tuple[Feature, list[int]]]) -> list[float]:
         sources = [source for source, _ in pairs]
         rows = self._engine.log_probs(sources, [self._decoder_ids(*pair) for pair in pairs])
         return [
@@ -103,7 +178,7 @@ class Predictor:
         return self._engine.logits(batch)
 
     def attention(
-        self, text: str, target: str | None = None, **options: Any
+        self, text: Any, target: str | None = None, **options: Any
     ) -> dict[str, Attention]:
         """The weights of "encoder_self", "decoder_self" and "cross", where the model has them.
 
@@ -116,25 +191,30 @@ class Predictor:
             "cross": ("decoder", "encoder"),
         }
         return {
-            name: Attention(recorded[name], tokens[queries], tokens[keys])
+            name: Attention(found, tokens(queries, found.shape[2]), tokens(keys, found.shape[3]))
             for name, (queries, keys) in sides.items()
-            if name in recorded
+            if (found := recorded.get(name)) is not None
         }
 
-    def ponder(self, text: str, target: str | None = None, **options: Any) -> dict[str, Ponder]:
+    def ponder(self, text: Any, target: str | None = None, **options: Any) -> dict[str, Ponder]:
         """The steps that each position took, in "encoder" and "decoder", under adaptive depth."""
         recorded, tokens = self._probe(text, target, options)
         return {
-            side: Ponder(recorded[f"{side}_ponder"][0], labels)
-            for side, labels in tokens.items()
-            if f"{side}_ponder" in recorded
+            side: Ponder(steps[0], tokens(side, len(steps[0])))
+            for side in ("encoder", "decoder")
+            if (steps := recorded.get(f"{side}_ponder")) is not None
         }
 
     def decode_options(self, **options: Any) -> DecodeOptions:
-        return DecodeOptions().updated(**options).with_model_sampling(self.model.hparams)
+        settings = DecodeOptions().updated(**options)
+        if self.targets.is_searched:
+            return settings.with_model_sampling(self.model.hparams)
+        if settings.samples or settings.n_best > 1:
+            raise UserError("This model gives one output for an input: no sampling, no n_best.")
+        return settings
 
     def input_limit(self, options: DecodeOptions | None = None) -> int:
-        """The most ids of one input that the model reads."""
+        """The most ids, or frames, of one input that the model reads."""
         hparams = self.model.hparams
         if options and options.max_input_size > 0:
             return options.max_input_size
@@ -144,96 +224,120 @@ class Predictor:
             return hparams.max_positions // (2 if self.model.prepend_mode else 1)
         return max(hparams.max_length, self.model.max_input_length)
 
-    def encode_source(self, text: str, number: int = 1) -> list[int]:
-        """An input with its EOS, or a prompt with none."""
-        return (
-            self._encoded(self._source_name, text, number) + [EOS_ID] * self.model.spec.has_inputs
-        )
+    def read(self, source: Any) -> Any:
+        """A value in its stored form: for a picture, the pixels that the model sees."""
+        return self.inputs.encoded(source)
+
+    def encode_source(self, text: Any, number: int = 1) -> Feature:
+        """The feature that the model reads: an input with its EOS, a prompt with none, an array."""
+        return self._parsed(self.inputs.encoded(text, number), self.inputs.called(text, number))
 
     def encode_target(self, text: str, number: int = 1) -> list[int]:
-        return self._encoded("targets", text, number) + [EOS_ID] * (not self.model.classifies)
+        return self.targets.encoded(text, number)
 
-    def encode_pair(self, text: str, target: str, number: int = 1) -> tuple[list[int], list[int]]:
+    def encode_pair(self, text: Any, target: str, number: int = 1) -> tuple[Feature, list[int]]:
         """Refuses a pair past the limit, since the score of a part would mislead."""
+        self._require_search("Scoring a given output")
         limit = self.input_limit()
-        if max(len(text), len(target)) <= limit * _CHARACTERS_PER_ID:
-            pair = self.encode_source(text, number), self.encode_target(target, number)
-            if max(map(len, pair)) <= limit:
-                return pair
-        raise UserError(f"Line {number} is longer than the limit of {limit:,} ids. Split it.")
+        source, is_cut = self.source_within(limit, text, number)
+        ids, target_is_cut = self.targets.within(limit, target, number)
+        if is_cut or target_is_cut:
+            raise UserError(f"Line {number} is longer than the limit of {limit:,} ids. Split it.")
+        return source, ids
+
+    def source_within(self, limit: int, value: Any, number: int) -> tuple[Feature, bool]:
+        """`encode_source` up to a length, and whether that cut it."""
+        stored, is_cut = self.inputs.within(limit, value, number)
+        feature = self._parsed(stored, self.inputs.called(value, number))
+        fitted = self._cut(feature, limit)
+        return fitted, is_cut or len(fitted) < len(feature)
 
     def text_of(self, ids: Sequence[int], name: str = "targets") -> str:
         """Ids up to their first EOS, as text."""
-        if not (self.model.classifies and name == "targets"):
-            size = self.model.spec.features[name].vocab_size or 0
-            before_end = itertools.takewhile(lambda id_: id_ != EOS_ID, ids)
-            ids = [id_ for id_ in before_end if id_ != PAD_ID and id_ < size]
-        return str(self.encoders[name].decode([int(id_) for id_ in ids]))
+        return (self.targets if name == "targets" else self.inputs).answer_of(ids).text
 
-    def _encoded(self, name: str, text: str, number: int) -> list[int]:
-        try:
-            return np.ravel(self.encoders[name].encode(_checked_text(text, number))).tolist()
-        except (KeyError, ValueError) as error:
-            raise UserError(f"Line {number} cannot be encoded: {error}") from error
+    def _several(self, values: Any) -> Iterable[Any]:
+        return [values] if self.inputs.is_single(values) else values
 
-    def _source_within(self, limit: int, text: str, number: int) -> tuple[list[int], bool]:
-        """The ids, and whether they were cut. An input loses its end, and a prompt its start."""
-        room = limit * _CHARACTERS_PER_ID
-        if not self.model.spec.has_inputs:
-            ids = self.encode_source(text[-room:], number)
-            return ids[-limit:], len(ids) > limit or len(text) > room
-        ids = self.encode_source(text[:room], number)
-        is_cut = len(ids) > limit or len(text) > room
-        if is_cut and limit != self.model.hparams.max_input_seq_length:  # That cut drops the EOS.
-            ids[limit - 1 :] = [EOS_ID]
-        return ids[:limit], is_cut
+    def _require_search(self, what: str) -> None:
+        if not self.targets.is_searched:
+            raise UserError(
+                f"{what} needs a model that writes text or a label. t2t-eval measures this one."
+            )
 
-    def _sources(self, texts: Iterable[str], options: DecodeOptions) -> Iterator[list[int] | None]:
-        limit, cut_count = self.input_limit(options), 0
-        # Only sampling from a language model has a use for an empty line.
-        skips_blanks = self.model.spec.has_inputs or not options.samples
-        for number, text in enumerate(texts, 1):
-            if not _checked_text(text, number).strip() and skips_blanks:
+    def _search(
+        self, sources: Iterable[Feature | None], settings: DecodeOptions
+    ) -> Iterator[list[Answer]]:
+        seen: collections.Counter[int] = collections.Counter()
+        for part in in_parts(sources, self._at_once):
+            found = iter(self._engine.search([s for s in part if s is not None], settings, seen))
+            for source in part:
+                yield (
+                    [BLANK] if source is None else [self.targets.answer_of(*s) for s in next(found)]
+                )
+
+    def _run(self, examples: Sequence[Features]) -> list[Features]:
+        parsed = [{**each, "inputs": self._parsed(each["inputs"], "An input")} for each in examples]
+        limit = self.input_limit()
+        if any(len(self._cut(e["inputs"], limit)) < len(e["inputs"]) for e in parsed):
+            raise UserError(f"An input is longer than the limit of {limit:,}. Split it.")
+        return self._engine.answer(parsed)
+
+    def _parsed(self, stored: Any, called: str) -> Feature:
+        return stored if self.inputs.holds_ids else self._parser(stored, called)
+
+    @functools.cached_property
+    def _parser(self) -> Callable[[Any, str], np.ndarray]:
+        from t2t_lite.inference.parsing import parser
+
+        return parser(self.inputs, self.targets, self.problem)
+
+    def _cut(self, feature: Feature, limit: int) -> Feature:
+        if len(feature) <= limit or self.inputs.shape[0]:
+            return feature
+        return [*feature[: limit - 1], feature[-1]] if self.inputs.is_sequence else feature[:limit]
+
+    def _features(
+        self, values: Iterable[Any], limit: int, skips_blanks: bool
+    ) -> Iterator[Feature | None]:
+        cut_count = 0
+        for number, value in enumerate(values, 1):
+            if skips_blanks and self.inputs.is_blank(value):
                 yield None
                 continue
-            ids, is_cut = self._source_within(limit, text, number)
+            feature, is_cut = self.source_within(limit, value, number)
             cut_count += is_cut
             if is_cut and cut_count <= _CUTS_NAMED:
+                start = f" ({value[:30]!r}...)" if self.inputs.holds_ids else ""
                 logger.warning(
-                    f"Line {number} ({text[:30]!r}...) is over the limit of {limit:,} ids, so it "
-                    "is cut. Split it, or raise max_input_size in --decode_hparams."
+                    f"{self.inputs.called(value, number)}{start} is over the limit of {limit:,} "
+                    f"{self.inputs.unit}, so it is cut. Split it, or raise max_input_size in "
+                    "--decode_hparams."
                 )
-            yield ids
+            yield feature
         if cut_count > _CUTS_NAMED:
-            logger.warning(f"In all, {cut_count:,} lines were cut.")
+            logger.warning(f"In all, {cut_count:,} inputs were cut.")
 
-    def _decoder_ids(self, source: list[int], target: list[int]) -> list[int]:
+    def _decoder_ids(self, source: Feature, target: list[int]) -> list[int]:
         return target if self.model.spec.has_inputs else source + target
 
     def _probe(
-        self, text: str, target: str | None, options: dict[str, Any]
-    ) -> tuple[dict[str, np.ndarray], dict[str, list[str]]]:
+        self, value: Any, target: str | None, options: dict[str, Any]
+    ) -> tuple[dict[str, np.ndarray], Callable[[str, int], list[str]]]:
+        """What the network records, and a function that labels so many positions of a side."""
         if target is not None:
-            source, output = self.encode_pair(text, target)
+            source, output = self.encode_pair(value, target)
         else:
-            [fitted] = self._sources([text], self.decode_options(**options))
-            source = fitted or self.encode_source("")
+            limit = self.input_limit(self.decode_options(**options))
+            [source] = self._features([value], limit, skips_blanks=False)
             [output] = self.predict_ids([source], **options)
         output = self._decoder_ids(source, output)
         recorded = self._engine.probe(source, output)
         if self.model.prepend_mode:
             output = [*source, *[PAD_ID] * (not self.model.reads_prefix), *output]
-        tokens = {"encoder": self._tokens(self._source_name, source)}
-        return recorded, {**tokens, "decoder": self._tokens("targets", output)}
-
-    def _tokens(self, name: str, ids: list[int]) -> list[str]:
-        encoder = self.encoders[name]
-        if hasattr(encoder, "decode_list"):
-            return [str(token) for token in encoder.decode_list(ids)]
-        return [self.text_of([id_], name) or "<EOS>" for id_ in ids]
+        sides = {"encoder": (self.inputs, source), "decoder": (self.targets, output)}
+        return recorded, lambda side, count: sides[side][0].tokens(sides[side][1], count)
 
 
-def _checked_text(text: object, number: int) -> str:
-    if not isinstance(text, str):
-        raise UserError(f"Item {number} is {type(text).__name__}, not text.")
-    return text
+def _as_hypotheses(answers: list[Answer]) -> list[Hypothesis]:
+    return [Hypothesis(each.text, list(each.ids), each.score) for each in answers]

@@ -7,14 +7,16 @@ as soon as its result is settled, and no sentence's result depends on another's.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from t2t_lite.inference import candidates
-from t2t_lite.inference.candidates import NEVER
+import numpy as np
+
 from t2t_lite.inference.options import DecodeOptions
 from t2t_lite.utils.tf_import import tf
 
 Step = Callable[[tf.Tensor, tf.Tensor, Any, Any], tuple[tf.Tensor, Any]]
 """`Model.decode_step`: (ids so far, start, context, cache) to (logits, cache)."""
 
+NEVER = float("-inf")
+_BLOCK = 64
 _UNFINISHED = -1e30  # Ranks an output that was cut off below every one that ended.
 
 
@@ -24,6 +26,24 @@ class Found(NamedTuple):
     ids: tf.Tensor  # [sentences, n_best, length], padded with 0
     lengths: tf.Tensor  # [sentences, n_best]
     scores: tf.Tensor  # [sentences, n_best]
+
+
+class Dials(NamedTuple):
+    """The options that are arguments of a search's graph, so that new values need no new trace."""
+
+    alpha: Any
+    extra_length: Any
+    temperature: Any
+    top_k: Any
+    top_p: Any
+
+    @classmethod
+    def of(cls, options: DecodeOptions) -> "Dials":
+        temperature = np.float32(max(options.temperature or 1.0, 1e-20))
+        alpha, top_p = np.float32(options.alpha), np.float32(options.top_p)
+        return cls(
+            alpha, np.int32(options.extra_length), temperature, np.int32(options.top_k), top_p
+        )
 
 
 class _State(NamedTuple):
@@ -47,30 +67,30 @@ def search(
     options: DecodeOptions,
     eos_id: int,
     noise: tf.Tensor | None = None,
+    dials: Dials | None = None,
 ) -> Found:
     """Continues each row of `prompts` until `eos_id` or its `max_lengths`; both count the prompt.
 
     Sampling needs `noise`, [sentences, length] numbers in [0, 1), and finds one output a row.
     """
     beams = 1 if options.samples else max(options.beam_size, options.n_best)
-    n_best = min(options.n_best, beams)
+    n_best, dials = min(options.n_best, beams), dials or Dials.of(options)
     # Twice the beams, so that enough go on even if each beam's best token ends it.
     width = 1 if beams == 1 else 2 * beams
     count, longest = tf.shape(prompts)[0], tf.reduce_max(max_lengths)
     prompts = tf.pad(prompts, [[0, 0], [0, longest]])
 
     def penalty(length: tf.Tensor) -> tf.Tensor:
-        return ((5 + tf.cast(length, tf.float32)) / 6) ** (options.alpha if beams > 1 else 0.0)
+        return ((5 + tf.cast(length, tf.float32)) / 6) ** (dials.alpha if beams > 1 else 0.0)
 
     def extend(state: _State, logits: tf.Tensor) -> tuple[tf.Tensor, ...]:
         """The best (parent row, token, log-probability, ended) of each sentence: [open, width]."""
         position, open_count = tf.shape(state.ids)[1], tf.shape(state.sentences)[0]
         if options.samples:
             draws = tf.gather(noise, state.sentences)[:, position]
-            settings = options.temperature or 1.0, options.top_k, options.top_p
-            tokens, gains = candidates.sampled(logits, draws, *settings)
+            tokens, gains = sampled(logits, draws, dials, options.shortlists)
         else:
-            tokens, gains = candidates.likeliest(logits, width)
+            tokens, gains = likeliest(logits, width)
         per_beam = tokens.shape[1]
         totals = tf.reshape(tf.reshape(state.log_probs, [-1, 1]) + gains, [-1, beams * per_beam])
         totals, best = tf.math.top_k(totals, min(width, beams * per_beam))
@@ -158,3 +178,51 @@ def _rows(nest: Any, indices: tf.Tensor) -> Any:
 def varying_shape(x: tf.Tensor) -> tf.TensorShape:
     """Rows come and go, and an axis that starts empty grows."""
     return tf.TensorShape([size if axis and size else None for axis, size in enumerate(x.shape)])
+
+
+def likeliest(logits: tf.Tensor, count: int) -> tuple[tf.Tensor, tf.Tensor]:
+    """The `count` best tokens of each row and their log-probabilities, both [rows, count]."""
+    values, tokens = _top(logits, min(count, logits.shape[1]))
+    return tokens, values - _log_normalizer(logits, values[:, :1])
+
+
+def sampled(
+    logits: tf.Tensor, noise: tf.Tensor, dials: Dials, shortlists: bool
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """One token for each row, chosen by its `noise` in [0, 1), with the model's log-probability."""
+    values, tokens, vocab_size = logits, None, logits.shape[1]
+    if shortlists:
+        count = tf.where(dials.top_k > 0, tf.minimum(dials.top_k, vocab_size), vocab_size)
+        values, tokens = tf.math.top_k(logits, count)
+    largest = tf.reduce_max(logits, 1, keepdims=True)
+    chances = tf.nn.softmax((values - largest) / dials.temperature)
+    if shortlists:
+        # The nucleus is the shortest list of best tokens whose chances reach top_p.
+        is_inside = (tf.cumsum(chances, 1, exclusive=True) < dials.top_p) | (dials.top_p >= 1)
+        chances = tf.where(is_inside, chances, 0.0)
+    reach = tf.cumsum(tf.cast(chances, tf.float64), 1)
+    goal = tf.cast(noise, tf.float64)[:, None] * reach[:, -1:]
+    chosen = tf.minimum(tf.searchsorted(reach, goal, side="right"), tf.shape(reach)[1] - 1)
+    if tokens is not None:
+        chosen = tf.gather(tokens, chosen, batch_dims=1)
+    chosen = tf.ensure_shape(chosen, [None, 1])
+    return chosen, tf.gather(logits, chosen, batch_dims=1) - _log_normalizer(logits, largest)
+
+
+def _top(logits: tf.Tensor, count: int) -> tuple[tf.Tensor, tf.Tensor]:
+    """top_k is slow on long rows. The best k tokens lie in the k blocks with the best maxima."""
+    vocab_size = logits.shape[1]
+    if vocab_size < 4 * count * _BLOCK:
+        return tf.math.top_k(logits, count)
+    block_count = -(-vocab_size // _BLOCK)
+    filler = tf.fill([tf.shape(logits)[0], -vocab_size % _BLOCK], NEVER)
+    padded = tf.concat([logits, filler], 1)  # Several times as fast as tf.pad.
+    blocks = tf.reshape(padded, [-1, block_count, _BLOCK])
+    best = tf.sort(tf.math.top_k(tf.reduce_max(blocks, 2), count).indices)  # Ties go to low ids.
+    shortlist = tf.reshape(tf.gather(blocks, best, batch_dims=1), [-1, count * _BLOCK])
+    values, places = tf.math.top_k(shortlist, count)
+    return values, tf.gather(best, places // _BLOCK, batch_dims=1) * _BLOCK + places % _BLOCK
+
+
+def _log_normalizer(logits: tf.Tensor, largest: tf.Tensor) -> tf.Tensor:
+    return largest + tf.math.log(tf.reduce_sum(tf.exp(logits - largest), 1, keepdims=True))

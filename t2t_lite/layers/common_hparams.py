@@ -24,6 +24,7 @@ EXTENSIONS: dict[str, Any] = {
     "attention_bias": False,  # Whether the Transformer's attention projections have biases.
     "ffn_activation": "relu",  # or "gelu", "gelu_tanh"
     "embedding_norm": False,  # Whether the Transformer normalizes its embedded inputs.
+    "patch_size": 0,  # The side of a picture's patches for a sequence model; 0 for an eighth of it.
     "max_positions": 0,  # How many positions pos=emb learns, as a hard limit; 0 for max_length.
 }
 """Keys that T2T lacks. Each default gives T2T's result."""

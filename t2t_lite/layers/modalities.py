@@ -1,4 +1,4 @@
-"""The kinds of feature, under the name that problems import. `embeddings` has their layers."""
+"""The built-in modalities' names, where T2T's problems import them. See `t2t_lite.modalities`."""
 
 from t2t_lite.utils.features import ModalityType
 

@@ -12,6 +12,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from t2t_lite.layers import initializers
+from t2t_lite.layers.base import BaseLayer
 from t2t_lite.utils.tf_import import tf
 
 
@@ -90,3 +92,28 @@ def timing_signal_by_table(
         return timing_signal(layout.positions, depth, dtype)
     table = timing_signal(tf.range(tf.shape(layout.positions)[1]), depth, dtype)
     return tf.gather(table, layout.positions)
+
+
+def unpadded(values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """A batch of any feature with zeros for padding, and the [batch, length] mask of the rest.
+
+    Ids are padded with 0, and floats with NaN, so that a tensor tells its own lengths.
+    """
+    if not values.dtype.is_floating:
+        is_ids = values.shape.rank == 2
+        return values, tf.not_equal(values, 0) if is_ids else tf.ones(tf.shape(values)[:2], tf.bool)
+    is_padding = tf.math.is_nan(values)
+    mask = ~tf.reduce_all(is_padding, list(range(2, values.shape.rank)))
+    return tf.where(is_padding, tf.zeros_like(values), values), mask
+
+
+class LearnedPositions(BaseLayer):
+    """A vector for each position up to a limit, and zeros past it."""
+
+    def __init__(self, limit: int, size: int) -> None:
+        super().__init__()
+        self.table = self.new_weight("table", initializers.kernel(limit, size))
+
+    def call(self, positions: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+        padded = tf.pad(tf.cast(self.table, dtype), [[0, 1], [0, 0]])
+        return tf.gather(padded, tf.minimum(positions, self.table.shape[0]))

@@ -1,4 +1,4 @@
-"""The base of models of sequences: embeddings, then your `body`, then the head and the loss.
+"""The base of every model: the inputs' bottom, then your `body`, then the targets' head.
 
 @registry.register_model
 class Reader(Model):
@@ -10,73 +10,121 @@ class Reader(Model):
         return self.gru(features["targets"])
 """
 
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
-from t2t_lite.layers import initializers, randomness, sequences
-from t2t_lite.layers.embeddings import Labels, Symbols, Tags
+import numpy as np
+
+from t2t_lite.layers import common_hparams, initializers, randomness, sequences
+from t2t_lite.layers.base import named_weights
+from t2t_lite.layers.heads import Columns, Head
 from t2t_lite.layers.sequences import Segments
+from t2t_lite.modalities import modalities_of
 from t2t_lite.models import checks, prepending
-from t2t_lite.models.network import Assessment, Losses, Network, Tensors
 from t2t_lite.utils import registry
 from t2t_lite.utils.errors import UserError
-from t2t_lite.utils.features import ModalityType, TaskSpec
+from t2t_lite.utils.features import TaskSpec
 from t2t_lite.utils.hparam import HParams
 from t2t_lite.utils.tf_import import keras, tf
 
+Tensors = Mapping[str, tf.Tensor]
+Losses = dict[str, tuple[tf.Tensor, tf.Tensor]]
+"""Each loss as (sum, weight), to be divided once over all micro-batches and replicas."""
 
-def segments_of(features: Tensors, name: str) -> Segments:
-    return Segments(features[f"{name}_segmentation"], features[f"{name}_position"])
+
+class Assessment(NamedTuple):
+    """One evaluation pass."""
+
+    losses: Losses
+    columns: Columns
+    counts: tf.Tensor  # [batch]: how many of the columns' positions each row has
 
 
-class Model(Network):
-    """A Keras layer with a `body`."""
+class Model(keras.layers.Layer):
+    """A Keras layer with a `body`. It holds no optimizer, device or search logic."""
 
-    modalities = {
-        "inputs": (ModalityType.SYMBOL,),
-        "targets": (ModalityType.SYMBOL, ModalityType.CLASS_LABEL, ModalityType.TAG),
-    }
     reads_targets = True
     """False for a model that answers at each input position, without seeing earlier targets."""
+    supports_packing = False
+    """Whether it keeps apart the examples that share a row."""
+    jit_compile = False
+    """Whether XLA makes its training step faster."""
     max_input_length = 1024
     """Decoding cuts a longer input, unless the hparam `max_length` is larger."""
     max_positions: int | None = None
     """The longest sequence that it can read or write, if it has such a limit."""
+    other_inputs: Sequence[str] = ()
+    """The features that it needs besides `inputs`."""
+    embeddings: dict[str, keras.layers.Layer]
+    head: Head
 
     def __init__(self, hparams: HParams, spec: TaskSpec) -> None:
-        super().__init__(hparams, spec)
-        modality = spec.features["targets"].modality
-        self.classifies, self.tags = (
-            modality == ModalityType.CLASS_LABEL,
-            modality == ModalityType.TAG,
-        )
-        if self.tags and self.reads_targets:
+        super().__init__()
+        checks.check_shared_hparams(hparams, common_hparams.UNSUPPORTED)
+        self.hparams, self.spec, self.built = hparams, spec, True
+        self.modalities = modalities_of(spec, hparams)
+        if missing := [
+            name for name in ("targets", *self.other_inputs) if name not in spec.features
+        ]:
             raise UserError(
-                f"The model {type(self).__name__} has a decoder, and tags need a model that "
-                "answers at each input position. Use --model=transformer_encoder."
+                f"The model {type(self).__name__} needs the feature {missing[0]!r}, which the "
+                "problem lacks. --model=transformer trains on any problem that has targets."
             )
-        if not (spec.has_inputs or self.reads_targets):
+        self.autoregressive = self.reads_targets and self.modalities["targets"].is_sequence
+        if not (spec.has_inputs or self.autoregressive):
             raise UserError(f"The model {type(self).__name__} needs a problem that has inputs.")
-        self.autoregressive = self.reads_targets and not self.classifies
         self.prepend_mode = checks.choice(hparams, "prepend_mode", None, *prepending.MODES)
         self.reads_prefix = self.prepend_mode == "prefix"
-        if self.prepend_mode and not (self.autoregressive and self._has_one_vocabulary()):
+        reads_text = spec.has_inputs and self.modalities["inputs"].is_sequence
+        if self.prepend_mode and not (
+            self.autoregressive
+            and reads_text
+            and spec.features["inputs"].vocab_size == spec.features["targets"].vocab_size
+        ):
             raise UserError(
                 "prepend_mode needs a model with a decoder, and inputs and targets that share "
                 "a vocabulary. Set prepend_mode=none."
             )
-        if self.prepend_mode or not self.autoregressive:
+        if self.prepend_mode or not self.autoregressive or (spec.has_inputs and not reads_text):
             self.supports_packing = False
         if self.reads_prefix:
             self.jit_compile = False  # Its shapes follow each batch's lengths.
-        self.embeddings, self.head = self._make_ends()
+        self.make_ends()
+
+    def make_ends(self) -> None:
+        """Sets `embeddings`, each feature's bottom, and `head`. Equal vocabularies may share."""
+        ties_head = self.hparams.shared_embedding_and_softmax_weights
+        shares, shared = ties_head or self.hparams.shared_embedding, dict[Any, Any]()
+
+        def bottom(name: str) -> keras.layers.Layer:
+            kind = self.modalities[name]
+            key = (type(kind), kind.spec.vocab_size) if shares and kind.is_sequence else name
+            if key not in shared:
+                shared[key] = kind.bottom()
+            return shared[key]
+
+        names = ["inputs"] * (self.spec.has_inputs and not self.reads_prefix)
+        self.embeddings = {n: bottom(n) for n in names + ["targets"] * self.autoregressive}
+        targets = self.modalities["targets"]
+        is_tied = ties_head and targets.is_sequence
+        self.head = bottom("targets") if is_tied else targets.top(self.hparams.hidden_size)
 
     def finish_building(self) -> None:
-        if not type(self).__module__.startswith("t2t_lite."):
-            ids = tf.ones([1, 2], tf.int32)
-            self.logits({"inputs": ids, "targets": ids[:, :1] if self.classifies else ids})
+        """Keras' own layers, which plug-ins use, make their weights on the first call."""
+        if any(
+            not type(x).__module__.startswith("t2t_lite.")
+            for x in (self, *self.modalities.values())
+        ):
+            rng, kinds = np.random.default_rng(0), self.modalities.items()
+            self.logits({name: tf.constant(kind.made_up(rng, 1)[None]) for name, kind in kinds})
 
-    def vocabulary_layers(self) -> list[Any]:
-        return [*self.embeddings.items(), ("targets", self.head)]
+    def named_weights(self) -> dict[str, keras.Variable]:
+        return named_weights(self)
+
+    def vocabulary_layers(self) -> list[tuple[str, keras.layers.Layer]]:
+        """The layers whose weights mean nothing under another vocabulary, with their features."""
+        ends = [*self.embeddings.items(), ("targets", getattr(self, "head", None))]
+        return [(name, layer) for name, layer in ends if self.modalities[name].holds_ids]
 
     def body(self, features: Tensors) -> tf.Tensor | tuple[tf.Tensor, Losses]:
         """Returns [batch, length, hidden_size] states, alone or with further named losses.
@@ -91,12 +139,19 @@ class Model(Network):
         # Keras passes `training` on to its own layers inside the body.
         return self.body(features)
 
-    def logits(self, batch: Tensors) -> tf.Tensor:
-        """[batch, length of the targets, vocabulary]."""
-        return self.head.logits(self._targets_part(batch, self._states(batch)[0]))
+    # What the trainer, the evaluator and the Predictor ask.
+
+    def compute_losses(
+        self, batch: Tensors, training: bool, seed: tf.Tensor | None = None
+    ) -> Losses:
+        """`seed`, two integers, fixes the dropout of a training pass."""
+        if training and seed is None:
+            seed = tf.random.uniform([2], maxval=2**31 - 1, dtype=tf.int32)
+        with randomness.seeded(seed if training else None):
+            return self.losses_of(batch)
 
     def losses_of(self, batch: Tensors) -> Losses:
-        states, losses = self._states(batch)
+        states, losses = self.states(batch)
         if self.reads_prefix:
             weights = self._target_weights(batch, batch["targets"])
             scored = self._targets_part(batch, states), batch["targets"], weights
@@ -106,17 +161,27 @@ class Model(Network):
             kept = weights = self._target_weights(batch, targets)
         smoothing = self.hparams.label_smoothing if randomness.is_training() else 0.0
         total = self.head.loss(states, targets, kept, smoothing, self.hparams.loss_chunk_size)
-        return {"training": self._normalized(batch, total, weights), **losses}
+        return self._all_losses(batch, states, targets, total, weights) | losses
 
     def assess(self, batch: Tensors) -> Assessment:
-        states, losses = self._states(batch)
-        weights = self._target_weights(batch, batch["targets"])
-        scored = weights > 0
-        logits = self.head.logits(tf.boolean_mask(self._targets_part(batch, states), scored))
-        targets = tf.boolean_mask(tf.cast(batch["targets"], tf.int32), scored)
-        total = tf.reduce_sum(tf.nn.sparse_softmax_cross_entropy_with_logits(targets, logits))
-        losses = {"training": self._normalized(batch, total, weights), **losses}
-        return Assessment(losses, logits, targets, tf.math.count_nonzero(scored, 1, dtype=tf.int32))
+        states, losses = self.states(batch)
+        states, targets = self._targets_part(batch, states), _targets(batch)
+        weights = self._target_weights(batch, targets)
+        total, columns = self.head.assess(states, targets, weights)
+        losses = self._all_losses(batch, states, targets, total, weights) | losses
+        return Assessment(losses, columns, tf.math.count_nonzero(weights, 1, dtype=tf.int32))
+
+    def logits(self, batch: Tensors) -> tf.Tensor:
+        """For ids, [batch, length of the targets, vocabulary]. Only a decoder needs targets."""
+        return self.head.logits(self._targets_part(batch, self.states(batch)[0]))
+
+    def answer(self, batch: Tensors) -> dict[str, tf.Tensor]:
+        """The `outputs` that need no search, and whatever else it predicts."""
+        outputs = {"outputs": self.head.predictions(self.logits(batch))}
+        if self.head.positions is None:  # One for each position, so the rest is padding.
+            mask = self.embed_inputs(batch)["inputs_mask"]
+            outputs["lengths"] = sequences.lengths(tf.cast(mask, tf.int32))
+        return outputs
 
     def start_decoding(self, inputs: tf.Tensor | None, rows: tf.Tensor) -> tuple[Any, Any]:
         """Returns the context and the cache: nests of tensors with `rows` rows, one per sentence.
@@ -128,8 +193,8 @@ class Model(Network):
             return {}, {}
         if self.autoregressive:
             return {"inputs": inputs}, {}
-        no_targets = tf.zeros_like(inputs[:, :1] if self.classifies else inputs)
-        return {"logits": self.logits({"inputs": inputs, "targets": no_targets})}, {}
+        places = tf.zeros(tf.shape(inputs)[:2], tf.int32)
+        return {"logits": self.logits({"inputs": inputs, "targets": places})}, {}
 
     def decode_step(
         self, ids: tf.Tensor, start: tf.Tensor, context: Any, cache: Any
@@ -147,150 +212,137 @@ class Model(Network):
             return for_each_beam(context["logits"][:, tf.shape(ids)[1]]), cache
         batch = {name: for_each_beam(value) for name, value in context.items()}
         targets = tf.pad(ids, [[0, 0], [0, 1]])
-        layout = Segments.of_mask(tf.ones_like(targets, tf.bool))
-        features = self.embed_inputs(batch) | self._embed_targets(targets, layout)
+        segments = Segments.of_mask(tf.ones_like(targets, tf.bool))
+        features = self.embed_inputs(batch) | self._embed_targets(targets, segments)
         return self.head.logits(self._run_body(features)[0][:, -1]), cache
 
+    # From features to the states that the head reads.
+
     def embed_inputs(self, batch: Tensors) -> dict[str, tf.Tensor]:
-        if not self.spec.has_inputs or self.reads_prefix:
+        if "inputs" not in self.embeddings:
             return {}
-        ids = tf.cast(batch["inputs"], tf.int32)
-        layout = self._layout(batch, "inputs", tf.not_equal(ids, 0))
-        embedded = self.embeddings["inputs"](ids, self.compute_dtype)
-        return {"inputs_raw": ids, **_described("inputs", embedded, layout)}
+        values, mask = sequences.unpadded(_as_batched(batch["inputs"]))
+        embedded, mask = self.embeddings["inputs"](values, mask)
+        segments = self._segments(batch, "inputs", mask)
+        return {"inputs_raw": values, **_described("inputs", embedded, segments)}
 
     def embed_undecoded(self, ids: tf.Tensor, start: tf.Tensor) -> tf.Tensor:
         """The shifted targets from position `start` on, for a cached `decode_step`."""
         previous = tf.pad(ids, [[0, 0], [1, 0]], constant_values=self.hparams.start_id)[:, start:]
         if self.spec.has_inputs and not self.prepend_mode:  # No prompt, so one at a time.
             previous = tf.ensure_shape(previous, [None, 1])
-        return self.embeddings["targets"](previous, self.compute_dtype)
+        return self.embeddings["targets"](previous, None)[0]
 
-    def _embed_targets(self, ids: tf.Tensor, layout: Segments) -> dict[str, tf.Tensor]:
-        if self.classifies:
-            nothing = tf.zeros([tf.shape(ids)[0], 1, self.hparams.hidden_size], self.compute_dtype)
-            return _described("targets", nothing, layout)
-        # Each example starts afresh, not from its neighbour's last token. Id 0 is a zero vector.
-        previous = tf.where(layout.positions > 0, sequences.shifted(ids, -1), self.hparams.start_id)
-        embedded = self.embeddings["targets"](previous, self.compute_dtype)
-        return _described("targets", embedded, layout)
-
-    def _states(self, batch: Tensors) -> tuple[tf.Tensor, Losses]:
-        """A state for each of `_decoder_targets`, and the body's own losses."""
-        features, targets = self.embed_inputs(batch), self._decoder_targets(batch)
-        if self.reads_targets:
-            mask = tf.sequence_mask(sequences.lengths(targets), tf.shape(targets)[1])
-            layout = self._layout(batch, "targets", mask | self.classifies)
-            features |= self._embed_targets(targets, layout)
-        states, losses = self._run_body(features)
+    def states(self, batch: Tensors) -> tuple[tf.Tensor, Losses]:
+        """One state for each position that the head reads, and the body's own losses."""
+        features = self.embed_inputs(batch)
         if self.autoregressive:
-            return states, losses
-        mask = tf.cast(features["inputs_mask"][:, : tf.shape(states)[1], None], states.dtype)
-        if self.classifies:
-            count = tf.maximum(tf.reduce_sum(mask, 1, keepdims=True), 1)
-            return tf.reduce_sum(states * (mask / count), 1, keepdims=True), losses
-        return sequences.with_length(states * mask, tf.shape(targets)[1]), losses
+            targets = self._decoder_targets(batch)
+            mask = tf.sequence_mask(sequences.lengths(targets), tf.shape(targets)[1])
+            segments = self._segments(batch, "targets", mask)
+            return self._run_body(features | self._embed_targets(targets, segments))
+        inputs, mask, positions = features["inputs"], features["inputs_mask"], self.head.positions
+        count = positions or tf.shape(batch.get("targets", inputs))[1]
+        if self.reads_targets:
+            # With no earlier targets, a decoder starts from the inputs that it answers at.
+            queries = sequences.with_length(inputs, count) * (0 if positions == 1 else 1)
+            mask = sequences.with_length(tf.cast(mask, tf.int32), count) + bool(positions) > 0
+            features |= _described("targets", queries, self._segments(batch, "targets", mask))
+        states, losses = self._run_body(features)
+        shares = tf.cast(mask[:, : tf.shape(states)[1], None], states.dtype)
+        if positions == 1:
+            shares /= tf.maximum(tf.reduce_sum(shares, 1, keepdims=True), 1)
+            return tf.reduce_sum(states * shares, 1, keepdims=True), losses
+        return sequences.with_length(states * shares, count), losses
+
+    def _embed_targets(self, ids: tf.Tensor, segments: Segments) -> dict[str, tf.Tensor]:
+        # Each example starts afresh, not from its neighbour's last token. Id 0 is a zero vector.
+        previous = tf.where(
+            segments.positions > 0, sequences.shifted(ids, -1), self.hparams.start_id
+        )
+        return _described("targets", self.embeddings["targets"](previous, None)[0], segments)
 
     def _run_body(self, features: Tensors) -> tuple[tf.Tensor, Losses]:
         output = self(features, training=randomness.is_training())
         states, losses = output if isinstance(output, tuple | list) else (output, {})
-        if self.classifies and states.shape.rank == 2:
+        if self.head.positions == 1 and states.shape.rank == 2:
             states = states[:, None]
         if states.shape.rank != 3 or states.shape[-1] != self.hparams.hidden_size:
             raise UserError(
                 f"The body of {type(self).__name__} returned the shape {states.shape}. "
                 f"It must be [batch, length, hidden_size={self.hparams.hidden_size}]."
             )
-        for name, loss in losses.items():
-            if not isinstance(loss, tuple | list) or name == "training":
-                raise UserError(
-                    f"The body of {type(self).__name__} returned the loss {name!r}. Each further "
-                    "loss must be a pair (sum, weight), under a name other than 'training'."
-                )
-        return states, {name: (_real(s), _real(w)) for name, (s, w) in losses.items()}
+        if "training" in losses:
+            raise UserError(f"The body of {type(self).__name__} may not name a loss 'training'.")
+        return states, {name: self._pair(f"loss {name!r}", loss) for name, loss in losses.items()}
 
-    def _layout(self, batch: Tensors, name: str, mask: tf.Tensor) -> Segments:
+    def _segments(self, batch: Tensors, name: str, mask: tf.Tensor) -> Segments:
         if f"{name}_segmentation" not in batch:
-            layout = Segments.of_mask(mask)
+            found = Segments.of_mask(mask)
         elif self.supports_packing:
-            layout = Segments(*(tf.cast(x, tf.int32) for x in segments_of(batch, name)))
+            found = Segments(*(tf.cast(x, tf.int32) for x in segments_of(batch, name)))
         else:
             raise UserError(
                 f"The model {type(self).__name__} cannot keep packed examples apart with these "
                 "hparams. Use a problem without packed_length."
             )
         if "example_weight" not in batch:
-            return layout
+            return found
         is_real = tf.cast(batch["example_weight"] > 0, tf.int32)[:, None]
-        return layout._replace(segments=layout.segments * is_real)
+        return found._replace(segments=found.segments * is_real)
 
     def _decoder_targets(self, batch: Tensors) -> tf.Tensor:
-        targets = tf.cast(batch["targets"], tf.int32)
         if self.prepend_mode:
-            return prepending.prepended(
-                tf.cast(batch["inputs"], tf.int32), targets, self.prepend_mode
-            )
-        return targets
+            inputs = _as_batched(batch["inputs"])
+            return prepending.prepended(inputs, _targets(batch), self.prepend_mode)
+        return _targets(batch)
 
     def _targets_part(self, batch: Tensors, states: tf.Tensor) -> tf.Tensor:
-        if self.prepend_mode:
-            return prepending.targets_part(
-                states, batch["inputs"], batch["targets"], self.prepend_mode
-            )
-        return states
+        if not self.prepend_mode:
+            return states
+        return prepending.targets_part(states, batch["inputs"], batch["targets"], self.prepend_mode)
+
+    # Losses.
 
     def _target_weights(self, batch: Tensors, targets: tf.Tensor) -> tf.Tensor:
-        weights = _real(tf.not_equal(targets, 0) | self.classifies)
-        return weights * batch["example_weight"][:, None] if "example_weight" in batch else weights
+        return self.head.target_weights(targets) * example_weights(batch)[:, None]
 
-    def _normalized(
-        self, batch: Tensors, total: tf.Tensor, weights: tf.Tensor
-    ) -> tuple[tf.Tensor, tf.Tensor]:
+    def _all_losses(
+        self,
+        batch: Tensors,
+        states: tf.Tensor,
+        targets: tf.Tensor,
+        total: tf.Tensor,
+        weights: tf.Tensor,
+    ) -> Losses:
+        """The head's loss or the model's own, and what Keras' layers add."""
         if checks.choice(self.hparams, "loss_normalization", "tokens", "sentences") == "sentences":
             if "targets_position" in batch:
-                weights *= _real(tf.equal(batch["targets_position"], 0))
+                weights *= tf.cast(tf.equal(batch["targets_position"], 0), tf.float32)
             else:
                 weights = tf.reduce_max(weights, 1)
-        return total * self.spec.loss_multiplier, tf.reduce_sum(weights)
+        weight = tf.reduce_sum(weights)
+        if callable(own := getattr(type(self), "loss", None)):
+            checks.check_loss_method(own)
+            features = {**batch, "targets": targets}
+            total, weight = self._pair("loss method", own(self, self.head.logits(states), features))
+        losses = {"training": (total * self.spec.loss_multiplier, weight)}
+        if added := [tf.cast(tf.reduce_sum(loss), tf.float32) for loss in self.losses]:
+            losses["regularization"] = tf.add_n(added) * weight, weight
+        return losses
 
-    def _has_one_vocabulary(self) -> bool:
-        features = self.spec.features
-        return self.spec.has_inputs and (
-            features["inputs"].vocab_size == features["targets"].vocab_size
-        )
-
-    def _make_ends(self) -> tuple[dict[str, Symbols], Symbols | Labels]:
-        hparams, size = self.hparams, self.hparams.hidden_size
-        scale = size**0.5 if hparams.multiply_embedding_mode == "sqrt_depth" else 1.0
-        ties_head = hparams.shared_embedding_and_softmax_weights
-        shares = ties_head or hparams.shared_embedding
-        shared: dict[int, Symbols] = {}
-
-        def vocab_size(name: str) -> int:
-            if not (exact := self.spec.features[name].vocab_size):
-                raise UserError(f"The problem gives no vocabulary size for its {name}.")
-            return exact + -exact % hparams.vocab_divisor
-
-        def table(name: str, share: bool) -> Symbols:
-            if share and vocab_size(name) in shared:
-                return shared[vocab_size(name)]
-            new = Symbols(vocab_size(name), size, scale, hparams.symbol_dropout)
-            return shared.setdefault(vocab_size(name), new) if share else new
-
-        embedded = ["inputs"] * (self.spec.has_inputs and not self.reads_prefix) + [
-            "targets"
-        ] * self.autoregressive
-        embeddings = {name: table(name, shares) for name in embedded}
-        if self.classifies or self.tags:
-            return embeddings, (Tags if self.tags else Labels)(vocab_size("targets"), size)
-        return embeddings, table("targets", ties_head)
+    def _pair(self, what: str, loss: Any) -> tuple[tf.Tensor, tf.Tensor]:
+        if not (isinstance(loss, tuple | list) and len(loss) == 2):
+            raise UserError(f"The {what} of {type(self).__name__} must be a pair (sum, weight).")
+        return tf.cast(loss[0], tf.float32), tf.cast(loss[1], tf.float32)
 
 
-def create_model(name: str, hparams: HParams, spec: TaskSpec, seed: int = 0) -> Any:
+def create_model(name: str, hparams: HParams, spec: TaskSpec, seed: int = 0) -> Model:
     """The registered model with all its weights, drawn from `seed`."""
     model_class = registry.model(name)
-    if not (isinstance(model_class, type) and issubclass(model_class, Network)):
+    if not (isinstance(model_class, type) and issubclass(model_class, Model)):
         raise UserError(f"The model {name!r} must be a subclass of t2t_lite.models.base.Model.")
+    checks.warn_of_uncalled_methods(model_class)
     dtype = checks.choice(hparams, "activation_dtype", "float32", "bfloat16", "float16")
     outer_policy = keras.config.dtype_policy()
     keras.config.set_dtype_policy(dtype if dtype == "float32" else f"mixed_{dtype}")
@@ -303,14 +355,44 @@ def create_model(name: str, hparams: HParams, spec: TaskSpec, seed: int = 0) -> 
     return model
 
 
-def _real(x: Any) -> tf.Tensor:
-    return tf.cast(x, tf.float32)
+def segments_of(features: Tensors, name: str) -> Segments:
+    return Segments(features[f"{name}_segmentation"], features[f"{name}_position"])
 
 
-def _described(name: str, embedded: tf.Tensor, layout: Segments) -> dict[str, tf.Tensor]:
+def example_weights(batch: Tensors) -> tf.Tensor:
+    """[batch]: 0 for the rows that only fill a shape."""
+    return batch.get("example_weight", tf.ones(tf.shape(batch["targets"])[:1]))
+
+
+def mean_loss(values: tf.Tensor, batch: Tensors) -> tuple[tf.Tensor, tf.Tensor]:
+    """A loss from one value for each example."""
+    weights = example_weights(batch)
+    return tf.reduce_sum(tf.cast(values, tf.float32) * weights), tf.reduce_sum(weights)
+
+
+def assessed_by_example(batch: Tensors, losses: Losses, **columns: tf.Tensor) -> Assessment:
+    """For a model with a head of its own, whose `columns` have a row for each example."""
+    real = example_weights(batch) > 0
+    kept = {
+        name: tf.boolean_mask(x, real)
+        for name, x in (columns | {"targets": batch["targets"]}).items()
+    }
+    return Assessment(losses, kept, tf.cast(real, tf.int32))
+
+
+def _as_batched(values: Any) -> tf.Tensor:
+    values = tf.convert_to_tensor(values)
+    return tf.cast(values, tf.float32 if values.dtype.is_floating else tf.int32)
+
+
+def _targets(batch: Tensors) -> tf.Tensor:
+    return sequences.unpadded(_as_batched(batch["targets"]))[0]
+
+
+def _described(name: str, embedded: tf.Tensor, found: Segments) -> dict[str, tf.Tensor]:
     return {
         name: embedded,
-        f"{name}_mask": layout.mask,
-        f"{name}_segmentation": layout.segments,
-        f"{name}_position": layout.positions,
+        f"{name}_mask": found.mask,
+        f"{name}_segmentation": found.segments,
+        f"{name}_position": found.positions,
     }

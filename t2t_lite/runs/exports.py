@@ -1,23 +1,18 @@
 """What every export shares: it describes itself, and appears only once it has been checked."""
 
-import dataclasses
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from t2t_lite.modalities import Modality
 from t2t_lite.utils import files
 from t2t_lite.utils.errors import UserError
-from t2t_lite.utils.features import EOS_ID, TaskSpec
-from t2t_lite.vocab import encoder_store
-
-if TYPE_CHECKING:
-    from t2t_lite.inference.loading import LoadedRun
 
 EXPORT_FILE = "export.json"
 FORMAT_VERSION = 1
@@ -35,13 +30,8 @@ def staged(target: Path) -> Iterator[Path]:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def describe(run: "LoadedRun", folder: Path, **facts: Any) -> None:
-    """Writes the run's description, its vocabularies and export.json."""
-    described, vocabularies = encoder_store.describe(run.encoders)
-    folder.mkdir(exist_ok=True)
-    dataclasses.replace(run.description, encoders=described).write(folder, vocabularies)
-    origin = {"step": run.step, "checkpoint": str(run.checkpoint.absolute())}
-    files.write_json(folder / EXPORT_FILE, {"format_version": FORMAT_VERSION, **origin, **facts})
+def write_facts(folder: Path, **facts: Any) -> None:
+    files.write_json(folder / EXPORT_FILE, {"format_version": FORMAT_VERSION, **facts})
 
 
 def read_facts(folder: Path) -> dict[str, Any]:
@@ -51,10 +41,10 @@ def read_facts(folder: Path) -> dict[str, Any]:
     return stored
 
 
-def made_up_ids(spec: TaskSpec, name: str) -> list[list[int]]:
-    """Sequences of several lengths to check an export on, since a run need not have its data."""
-    rng, size = np.random.default_rng(0), max(3, spec.features[name].vocab_size or 0)
-    return [[*rng.integers(2, size, length).tolist(), EOS_ID] for length in (1, 2, 5, 9)]
+def made_up(kinds: Mapping[str, Modality], name: str) -> list[np.ndarray]:
+    """Features of several lengths to check an export on, since a run need not have its data."""
+    rng = np.random.default_rng(0)
+    return [kinds[name].made_up(rng, length) for length in (1, 2, 5, 9)]
 
 
 def mismatch(kind: str, what: str) -> UserError:

@@ -81,8 +81,8 @@ def read_arrays(prefix: files.PathLike, wanted: Callable[[str], bool] | None = N
     from t2t_lite.utils.tf_import import tf
 
     try:
-        with _plain_name(Path(prefix)) as name:
-            reader = tf.train.load_checkpoint(name)
+        with plain_path(Path(prefix).parent) as folder:
+            reader = tf.train.load_checkpoint(str(folder / Path(prefix).name))
             names = sorted(filter(wanted, reader.get_variable_to_shape_map()))
             return {name: np.asarray(reader.get_tensor(name)) for name in names}
     except (tf.errors.OpError, ValueError, RuntimeError, IndexError) as error:
@@ -91,15 +91,14 @@ def read_arrays(prefix: files.PathLike, wanted: Callable[[str], bool] | None = N
 
 
 @contextmanager
-def _plain_name(prefix: Path) -> Iterator[str]:
+def plain_path(folder: Path) -> Iterator[Path]:
     """TensorFlow reads a path as a pattern, so `run[1]` is reached through a link."""
-    if not glob.has_magic(str(prefix.parent)):
-        yield str(prefix)
+    if not glob.has_magic(str(folder)):
+        yield folder
         return
     with tempfile.TemporaryDirectory() as scratch:
-        link = Path(scratch) / "run"
-        link.symlink_to(prefix.parent.resolve())
-        yield str(link / prefix.name)
+        (link := Path(scratch) / "run").symlink_to(folder.resolve())
+        yield link
 
 
 def list_checkpoints(folder: files.PathLike) -> list[Path]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future
 from typing import Any
 
+_SECONDS_TO_CLOSE = 5
 Work = Callable[[list[Any]], Sequence[Any]]
 """Takes items, and gives a result for each."""
 
@@ -34,7 +35,7 @@ class Batcher:
     @property
     def waiting(self) -> int:
         with self._changed:
-            return sum(len(job.items) for job in self._jobs)
+            return sum(len(job.items) for job in self._jobs if not job.future.cancelled())
 
     def submit(self, kind: Hashable, work: Work, items: list[Any]) -> Future[list[Any]]:
         """Jobs of equal `kind` must have the same `work`."""
@@ -42,15 +43,20 @@ class Batcher:
         with self._changed:
             if self.waiting + len(items) > self._most_waiting:
                 raise OverloadedError
-            self._jobs.append(job)
+            self._jobs = [*(each for each in self._jobs if not each.future.cancelled()), job]
             self._changed.notify()
         return job.future
 
+    @property
+    def is_running(self) -> bool:
+        return self._thread.is_alive()
+
     def close(self) -> None:
+        """Gives the work that is left a few seconds."""
         with self._changed:
             self._closed = True
             self._changed.notify()
-        self._thread.join()
+        self._thread.join(_SECONDS_TO_CLOSE)
 
     def _serve(self) -> None:
         while True:

@@ -29,6 +29,8 @@ class Guard:
         stated = int(headers.get("content-length", 0))
         while has_more and max(stated, len(body)) <= self._body_bytes:
             message = await receive()
+            if message["type"] == "http.disconnect":
+                return None
             body += message.get("body", b"")
             has_more = message.get("more_body", False)
         if max(stated, len(body)) > self._body_bytes:

@@ -4,6 +4,7 @@
 const TITLES = { cross: "Output to input", encoder_self: "Input to itself", decoder_self: "Output to itself" };
 const byId = (id) => document.getElementById(id);
 let maps = {};
+let writesFiles = false;
 
 async function call(route, body) {
   const post = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
@@ -11,6 +12,14 @@ async function call(route, body) {
   const answer = await response.json();
   if (!response.ok) throw new Error(answer.error);
   return answer;
+}
+
+function readInput() {
+  const file = byId("input").files?.[0];
+  if (!file) return byId("input").value;
+  return new Promise((resolve) => {
+    Object.assign(new FileReader(), { onload: (event) => resolve(event.target.result) }).readAsDataURL(file);
+  });
 }
 
 function addHeading(row, scope, text) {
@@ -54,12 +63,13 @@ async function showAttention(input, target) {
 byId("choice").addEventListener("change", drawMap);
 byId("form").addEventListener("submit", async (event) => {
   event.preventDefault();
-  const input = byId("input").value;
+  const input = await readInput();
   byId("run").disabled = true;
   byId("error").textContent = "";
   try {
     const [output] = (await call("predict", { inputs: [input] })).outputs;
-    byId("output").textContent = output;
+    const isPicture = writesFiles && output.startsWith("data:image/");
+    byId("output").replaceChildren(isPicture ? Object.assign(new Image(), { src: output, alt: "Output" }) : output);
     byId("maps").hidden = true;
     byId("result").hidden = false;
     await showAttention(input, output);
@@ -71,4 +81,6 @@ byId("form").addEventListener("submit", async (event) => {
 });
 call("health").then((health) => {
   byId("about").textContent = `${health.model} on ${health.problem}, at step ${health.step}`;
+  writesFiles = health.writes_pictures;
+  if (health.input_files.length) Object.assign(byId("input"), { type: "file", accept: health.input_files.join() });
 });

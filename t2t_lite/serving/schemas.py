@@ -1,8 +1,13 @@
 """The bodies of requests and answers, which also make /openapi.json."""
 
+from typing import Any
+
 from pydantic import BaseModel, ConfigDict, Field
 
 from t2t_lite.serving.limits import MAX_BEAM_SIZE
+
+Input = str | list[Any] | dict[str, Any]
+_INPUTS = "Texts; or, as the model needs, files in base64, lists of numbers, frames with actions."
 
 
 class _Request(BaseModel):
@@ -10,7 +15,7 @@ class _Request(BaseModel):
 
 
 class PredictRequest(_Request):
-    inputs: list[str] = Field(min_length=1)
+    inputs: list[Input] = Field(min_length=1, fail_fast=True, description=_INPUTS)
     beam_size: int | None = Field(None, ge=1, le=MAX_BEAM_SIZE)
     n_best: int | None = Field(None, ge=1, le=MAX_BEAM_SIZE)
     alpha: float | None = None
@@ -26,13 +31,13 @@ class Candidate(BaseModel):
 
 
 class PredictAnswer(BaseModel):
-    outputs: list[str] = Field(description="The best output of each input.")
+    outputs: list[str] = Field(description="The best output of each; a picture as a data URL.")
     candidates: list[list[Candidate]] = Field(description="Each input's n_best, best first.")
 
 
 class ScoreRequest(_Request):
-    inputs: list[str] = Field(min_length=1)
-    targets: list[str] = Field(min_length=1)
+    inputs: list[Input] = Field(min_length=1, fail_fast=True, description=_INPUTS)
+    targets: list[str] = Field(min_length=1, fail_fast=True)
 
 
 class ScoreAnswer(BaseModel):
@@ -40,7 +45,7 @@ class ScoreAnswer(BaseModel):
 
 
 class AttentionRequest(_Request):
-    input: str
+    input: Input
     target: str | None = Field(None, description="By default, the model's own output.")
 
 
@@ -57,3 +62,5 @@ class Health(BaseModel):
     step: int
     queued_texts: int
     limits: dict[str, int]
+    writes_pictures: bool
+    input_files: list[str] = Field(description="If an input is a file: the endings of its name.")

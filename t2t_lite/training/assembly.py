@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from t2t_lite.batching.feed import Feed
+from t2t_lite.batching.shards import ShardBatches
 from t2t_lite.evaluation.evaluator import Evaluator
 from t2t_lite.models.base import create_model
 from t2t_lite.runs import folder as run_folder
@@ -18,7 +18,7 @@ from t2t_lite.training.checkpoints import Checkpointer
 from t2t_lite.training.devices import Devices, cluster_place, limit_threads, open_devices
 from t2t_lite.training.experiment import Experiment
 from t2t_lite.training.loop import Loop
-from t2t_lite.training.progress import Progress
+from t2t_lite.training.progress import Progress, evaluation_options
 from t2t_lite.training.schedules import Schedule
 from t2t_lite.training.update import Updater
 from t2t_lite.training.warm_start import warm_start
@@ -48,12 +48,14 @@ def run_experiment(experiment: Experiment, callbacks: Sequence[Callback]) -> Tra
         with devices.scope():
             model = create_model(description.model, hparams, description.spec, description.seed)
         xla = model.jit_compile if settings.xla_compile is None else settings.xla_compile
-        feed = Feed(
+        batches = ShardBatches(
             experiment.problem,
             experiment.data_dir,
             hparams,
             description.spec,
-            devices,
+            replicas=devices.replicas,
+            worker=devices.worker,
+            workers=devices.workers,
             seed=description.seed,
             pack=model.supports_packing and settings.pack_examples,
             xla=xla,
@@ -61,7 +63,7 @@ def run_experiment(experiment: Experiment, callbacks: Sequence[Callback]) -> Tra
         updater = Updater(
             model,
             hparams,
-            feed.signature,
+            batches.signature,
             devices,
             seed=description.seed,
             xla=xla,
@@ -71,8 +73,11 @@ def run_experiment(experiment: Experiment, callbacks: Sequence[Callback]) -> Tra
         checkpointer = Checkpointer(folder, model, updater, settings, devices.is_chief)
         progress = _starting_point(experiment, model, checkpointer, devices)
         _introduce(experiment, model, updater, devices, xla)
-        logger.info(feed.describe_batches())
-        feed.report_examples()
+        batches.introduce()
+        if unread := sorted(
+            description.spec.features.keys() - {"inputs", "targets", *model.other_inputs}
+        ):
+            logger.info(f"The model does not take these features as inputs: {', '.join(unread)}.")
 
         reporter = None
         if devices.is_chief:
@@ -86,7 +91,7 @@ def run_experiment(experiment: Experiment, callbacks: Sequence[Callback]) -> Tra
         return Loop(
             settings=settings,
             devices=devices,
-            feed=feed,
+            batches=batches,
             schedule=schedule,
             updater=updater,
             checkpointer=checkpointer,
@@ -106,7 +111,12 @@ def _evaluator(experiment: Experiment, model: Any, devices: Devices) -> Evaluato
     if settings.schedule == "train" and not watches:
         return None
     evaluator = Evaluator(
-        model, experiment.problem, experiment.data_dir, experiment.encoders, devices, settings
+        model,
+        experiment.problem,
+        experiment.data_dir,
+        experiment.encoders,
+        devices,
+        evaluation_options(settings),
     )
     if not evaluator.has(settings.watched_split):
         lack = f"The problem {experiment.description.problem} has no {settings.watched_split} split"

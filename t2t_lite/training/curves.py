@@ -3,19 +3,20 @@
 import math
 from collections.abc import Sequence
 
-from t2t_lite.evaluation.metrics import ID_METRICS, MEASURED_METRICS, TEXT_METRICS
+from t2t_lite.evaluation.selection import metrics_in
 from t2t_lite.runs.history import Report
 from t2t_lite.utils.files import PathLike, atomic_write
 
-_FIRST = ("loss", "accuracy", "perplexity", *TEXT_METRICS)
-_PANELS = tuple(dict.fromkeys((*_FIRST, *ID_METRICS, *MEASURED_METRICS, "learning_rate")))
 _COLOURS = {"train": "C0", "train_sample": "C2", "eval": "C1", "test": "C3"}
 
 
 def draw_curves(rows: Sequence[Report], title: str, path: PathLike) -> None:
     from matplotlib.figure import Figure
 
-    names = [name for name in _PANELS if name != "neg_log_perplexity"]
+    evaluated = (name for row in rows if row["split"] != "train" for name in metrics_in(row))
+    names = [
+        n for n in dict.fromkeys(("loss", *evaluated, "learning_rate")) if n != "neg_log_perplexity"
+    ]
     names = [name for name in names if any(row.get(name) is not None for row in rows)]
     if not names:
         return

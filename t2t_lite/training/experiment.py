@@ -22,8 +22,6 @@ _FORMAT_VERSION = 1
 _NAMES = ("problem", "model", "hparams_set", "data_dir")
 
 _UNCALLED_MEMBERS = (
-    "all_metrics_fns",
-    "eval_metric_fns",
     "eval_hooks",
     "decode_hooks",
     "input_fn",

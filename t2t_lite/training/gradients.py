@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from t2t_lite.batching.plan import Batch, MicroBatch
+from t2t_lite.batching.source import Batch, MicroBatch
 from t2t_lite.training.devices import Devices
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.tf_import import tf
@@ -54,15 +54,15 @@ class GradientComputer:
         self._add = devices.replicated(tf.function(_add, pair, autograph=False), pair)
 
     def __call__(
-        self, rounds: Sequence[MicroBatch], seed: Sequence[int], scale: float
+        self, micro_batches: Sequence[MicroBatch], seed: Sequence[int], scale: float
     ) -> StepGradients:
         """`scale` multiplies the loss, to keep float16 gradients from vanishing."""
         result = StepGradients()
         totals = np.zeros(MOST_LOSSES, np.float32)  # Zeros stand for the batch's own weights.
-        if len(rounds) * self._devices.replicas > 1 or self._devices.workers > 1:
-            mine = self._weights_of([batch for each in rounds for batch in each.batches])
+        if len(micro_batches) * self._devices.replicas > 1 or self._devices.workers > 1:
+            mine = self._weights_of([batch for each in micro_batches for batch in each.batches])
             totals = self._devices.sum_over_workers(mine).astype(np.float32)
-        for number, each in enumerate(rounds):
+        for number, each in enumerate(micro_batches):
             self._accumulate(
                 result, each.batches, each.common_shape, [*seed, number], totals, scale
             )

@@ -11,10 +11,9 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from t2t_lite.batching.feed import Feed
-from t2t_lite.batching.stream import Position, Step
-from t2t_lite.batching.windows import Cursor
+from t2t_lite.batching.source import BatchSource, Step
 from t2t_lite.evaluation.evaluator import Evaluator
+from t2t_lite.evaluation.metrics import loss_columns
 from t2t_lite.runs.history import Report, finite_or_none
 from t2t_lite.training import reports
 from t2t_lite.training.callbacks import Callback, DivergedError, TrainResult
@@ -25,7 +24,7 @@ from t2t_lite.training.profiling import Profiler
 from t2t_lite.training.progress import Patience, Progress
 from t2t_lite.training.schedules import Schedule
 from t2t_lite.training.settings import Settings
-from t2t_lite.training.update import Update, Updater, loss_columns
+from t2t_lite.training.update import Update, Updater
 from t2t_lite.utils import process
 
 logger = logging.getLogger(__name__)
@@ -43,7 +42,7 @@ class Loop:
 
     settings: Settings
     devices: Devices
-    feed: Feed
+    batches: BatchSource
     schedule: Schedule
     updater: Updater
     checkpointer: Checkpointer
@@ -58,7 +57,9 @@ class Loop:
         self._interrupts = Interrupts()
         self._callback_asked = False
         self._request: str | None = None
-        self._position = self._starting_position()
+        progress = self.progress
+        saved = progress.positions, progress.batching, progress.epochs, progress.step
+        self._position = self.batches.resumed(*saved)
         self._first_step = self._reported_step = self.progress.step
         self._saved_at = self._clock = time.monotonic()
         self._evaluated_at = -float("inf")
@@ -69,7 +70,7 @@ class Loop:
     def run(self) -> TrainResult:
         progress = self.progress
         with contextlib.ExitStack() as stack:
-            steps = stack.enter_context(contextlib.closing(self.feed.stream.steps(self._position)))
+            steps = stack.enter_context(contextlib.closing(self.batches.steps(self._position)))
             if progress.evaluation_due and self.evaluates:
                 self._evaluate()
             if not self._stop_reason():
@@ -88,21 +89,9 @@ class Loop:
                         self._advance(next(steps), show)
             return self._finish()
 
-    def _starting_position(self) -> Position:
-        positions, progress = self.progress.positions, self.progress
-        if len(positions) == self.devices.workers:
-            position = Position.from_json(positions[self.devices.worker])
-            if progress.batching == self.feed.fingerprint():
-                return position
-            # The window is cut into other steps now. Repeating some of it beats missing some.
-            return dataclasses.replace(position, steps_taken=0)
-        if positions:
-            logger.warning("The number of workers has changed, so the current epoch starts again.")
-        return Position(Cursor(int(progress.epochs)), progress.step // self.feed.layout.rounds)
-
     def _try_worst_cases(self) -> None:
         with process.returning_freed_memory():
-            for trial in self.feed.worst_cases():
+            for trial in self.batches.worst_cases():
                 self.updater.try_out(trial)
 
     def _limit_reached(self) -> str | None:
@@ -121,8 +110,8 @@ class Loop:
     def _advance(self, step: Step, show: Callable[[int, str], None]) -> None:
         progress, settings = self.progress, self.settings
         before = progress.step
-        update = self.updater(step.rounds, before, self.schedule(before))
-        progress.step += self.feed.layout.rounds
+        update = self.updater(step.micro_batches, before, self.schedule(before))
+        progress.step += self.batches.steps_per_update
         progress.step = min(progress.step, settings.train_steps or progress.step)
         self._position = step.position
         time_to_save, may_evaluate = self._count(step, update)
@@ -232,8 +221,8 @@ class Loop:
 
     def _save(self, evaluate: bool) -> None:
         progress = self.progress
-        progress.positions = self.devices.gather(self._position.to_json())
-        progress.batching = self.feed.fingerprint()
+        progress.positions = self.devices.gather(self._position)
+        progress.batching = self.batches.fingerprint
         progress.evaluation_due = evaluate
         path = self.checkpointer.save(progress)
         self._tell("on_checkpoint", progress.step, path)

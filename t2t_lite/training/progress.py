@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from t2t_lite.evaluation.metrics import lower_is_better, plain_metric_name
+from t2t_lite.evaluation.selection import EvaluationOptions, lower_is_better, plain_metric_name
 from t2t_lite.training.settings import Settings
 
 
@@ -42,6 +42,19 @@ class Criterion:
         if value is None or not math.isfinite(value):
             return math.inf
         return value if self.minimize else -value
+
+
+def evaluation_options(settings: Settings) -> EvaluationOptions:
+    watched = Criterion.for_best(settings).metric, Criterion.for_stopping(settings).metric
+    return EvaluationOptions(
+        watched,
+        settings.eval_steps or 0,
+        settings.eval_train_examples,
+        settings.eval_text_metrics,
+        settings.eval_text_examples,
+        settings.decode_hparams,
+        settings.eval_per_example_dir,
+    )
 
 
 @dataclasses.dataclass

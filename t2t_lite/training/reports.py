@@ -9,12 +9,11 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from t2t_lite.evaluation.metrics import MEASURED_METRICS, TEXT_METRICS
+from t2t_lite.evaluation.selection import decodes, metrics_in
 from t2t_lite.runs.events import EventWriter
 from t2t_lite.runs.history import History, Report
 from t2t_lite.training.curves import draw_curves
 from t2t_lite.utils import console
-from t2t_lite.utils.metrics import Metrics
 
 logger = logging.getLogger(__name__)
 
@@ -103,8 +102,8 @@ def table_header() -> str:
 
 def table_row(row: Report) -> str:
     line = _table_line([str(row["step"]), row["split"], *(_number(row.get(c)) for c in _COLUMNS)])
-    further = (*TEXT_METRICS, Metrics.ENTITY_F1, *MEASURED_METRICS)
-    shown = ((n, 2 if n in TEXT_METRICS else 4) for n in further if row.get(n) is not None)
+    further = (name for name in metrics_in(row, shown_only=True) if name not in _COLUMNS)
+    shown = ((name, 2 if decodes(name) else 4) for name in further)
     return line + "".join(f"  {name} {row[name]:.{digits}f}" for name, digits in shown)
 
 

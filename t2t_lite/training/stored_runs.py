@@ -9,14 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from t2t_lite.evaluation.evaluator import Evaluator
-from t2t_lite.inference.loading import LoadedRun, open_run
+from t2t_lite.inference.loaded_run import LoadedRun
+from t2t_lite.inference.loading import open_run
 from t2t_lite.runs import weights
 from t2t_lite.runs.description import RunDescription
 from t2t_lite.runs.history import History, Report
 from t2t_lite.training import experiment, reports
 from t2t_lite.training.checkpoints import rank_checkpoints
 from t2t_lite.training.devices import Devices, limit_threads, open_devices
-from t2t_lite.training.progress import Patience
+from t2t_lite.training.progress import Patience, evaluation_options
 from t2t_lite.training.settings import Settings
 from t2t_lite.utils import files, hparams_lib
 from t2t_lite.utils.errors import UserError
@@ -80,7 +81,9 @@ def _evaluator(
             "\n  ".join([f"The data in {data_dir} has another vocabulary than the run:", *changes])
             + "\nGenerate the data with the run's vocabulary."
         )
-    return Evaluator(run.model, problem, data_dir, run.encoders, devices, settings)
+    return Evaluator(
+        run.network, problem, data_dir, run.encoders, devices, evaluation_options(settings)
+    )
 
 
 @contextlib.contextmanager
@@ -134,8 +137,8 @@ def _follow(
                 return row
             # The evaluator's traced functions hold the first model, so its weights are replaced.
             fresh = open_run(folder, **vars(request))
-            values = {name: w.numpy() for name, w in fresh.model.named_weights().items()}
-            weights.assign_weights(run.model.named_weights(), values, fresh.checkpoint)
+            values = {name: w.numpy() for name, w in fresh.network.named_weights().items()}
+            weights.assign_weights(run.network.named_weights(), values, fresh.checkpoint)
             step = fresh.step
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import t2t_lite
-from t2t_lite.evaluation.metrics import TEXT_METRICS, check_metric_name
+from t2t_lite.evaluation.selection import check_metric_name, decodes
 from t2t_lite.layers.common_hparams import Range, RangedHParams
 from t2t_lite.runs.folder import Lock, local_folder
 from t2t_lite.training.callbacks import DivergedError, TrainResult
@@ -47,8 +47,8 @@ def search(output_dir: PathLike, plan: Search, training: Mapping[str, Any]) -> T
     optuna = require_extra("optuna", "search")
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     criterion = Criterion.of(plan.objective, None if plan.maximize is None else not plan.maximize)
-    check_metric_name(criterion.metric)
     ranges = _ranges(plan.hparams_range, training)
+    check_metric_name(criterion.metric, registry.problem(training["problem"]).all_metrics_fns)
     training = _with_evaluation(training, criterion)
     folder = local_folder(output_dir)
     with Lock(folder):
@@ -95,9 +95,9 @@ def _with_evaluation(training: Mapping[str, Any], criterion: Criterion) -> dict[
     if changed.get("schedule") == "train":
         changed.update(schedule="continuous_train_and_eval", local_eval_frequency=0)
     # Watching the objective has it computed, even where the problem does not list it.
-    if "best_metric" not in changed and criterion.metric not in TEXT_METRICS:
+    if "best_metric" not in changed and not decodes(criterion.metric):
         changed.update(best_metric=criterion.metric, best_metric_minimize=criterion.minimize)
-    elif criterion.metric in TEXT_METRICS:
+    elif decodes(criterion.metric):
         changed.setdefault("eval_text_metrics", criterion.metric)
     return changed
 

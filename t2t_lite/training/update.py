@@ -4,7 +4,6 @@ Only the gradients are compiled with XLA. It cannot hold the sum over replicas, 
 optimizer's fused kernels gain nothing from it.
 """
 
-import collections
 import dataclasses
 import fnmatch
 import math
@@ -13,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from t2t_lite.batching.plan import MicroBatch
+from t2t_lite.batching.source import MicroBatch
+from t2t_lite.evaluation.metrics import total_loss
 from t2t_lite.training.devices import Devices
 from t2t_lite.training.gradients import GradientComputer, stateless_seed
 from t2t_lite.training.optimizers import create_optimizer
@@ -47,23 +47,6 @@ class Update:
     @property
     def loss(self) -> float:
         return total_loss(self.losses)
-
-
-def total_loss(losses: Mapping[str, Sequence[float]]) -> float:
-    return sum(total / weight for total, weight in losses.values() if weight)
-
-
-def loss_columns(losses: Mapping[str, Sequence[float]]) -> dict[str, float | None]:
-    """The total as "loss", and each part as "losses/NAME" where there are several.
-
-    "act_loss/inputs" and "act_loss/targets" are one part.
-    """
-    if not any(weight for _, weight in losses.values()):
-        return {"loss": None}
-    parts: dict[str, float] = collections.defaultdict(float)
-    for name, pair in losses.items():
-        parts["losses/" + name.partition("/")[0]] += total_loss({name: pair})
-    return {"loss": total_loss(losses), **(parts if len(parts) > 1 else {})}
 
 
 def trainable_weights(model: Any, freeze: str = "") -> dict[str, tf.Variable]:
@@ -126,11 +109,11 @@ class Updater:
             lambda local, *rest: apply(devices.all_sum(local), *rest), arguments
         )
 
-    def __call__(self, rounds: Sequence[MicroBatch], step: int, rate: float) -> Update:
+    def __call__(self, micro_batches: Sequence[MicroBatch], step: int, rate: float) -> Update:
         state = self.state
         scale = state.loss_scale or 1.0
         before = [tf.identity(variable) for variable in self._forward_state]
-        local = self.gradients(rounds, [self._seed, step], scale)
+        local = self.gradients(micro_batches, [self._seed, step], scale)
         with np.errstate(over="ignore"):
             numbers = np.array([rate, state.applied + 1, 1 / scale], np.float32)
         seed = stateless_seed(self._seed, step)

@@ -60,7 +60,7 @@ def _read(path: Path, data_dir: str) -> tuple[RunDescription, weights.Arrays]:
         )
         return RunDescription.read(folder), model_arrays(found.arrays)
     run = open_run(folder, checkpoint=choice, data_dir=data_dir)
-    return run.description, {name: w.numpy() for name, w in run.model.named_weights().items()}
+    return run.description, {name: w.numpy() for name, w in run.network.named_weights().items()}
 
 
 def _is_under(name: str, prefix: str) -> bool:

@@ -5,12 +5,20 @@ import enum
 from collections.abc import Mapping
 from typing import Any, Self
 
+from t2t_lite.utils import registry
+
 PAD_ID = 0
 EOS_ID = 1
+CLIP_FEATURES = {
+    "frame": ("inputs", "targets"),
+    "action": ("input_action", "target_action"),
+    "reward": ("input_reward", "target_reward"),
+}
+"""Each feature of a frame, and its names in a clip's first and second part."""
 
 
 class ModalityType(enum.StrEnum):
-    """What kind of value a feature holds. It chooses the embedding, the head and the loss."""
+    """The names of the built-in modalities."""
 
     SYMBOL = "symbol"
     SYMBOL_WEIGHTS_ALL = "symbol_weights_all"
@@ -28,9 +36,13 @@ class ModalityType(enum.StrEnum):
 class FeatureSpec:
     """One feature of one example. None in `shape` is a length that varies."""
 
-    modality: ModalityType
+    modality: str  # A registered name.
     vocab_size: int | None = None
     shape: tuple[int | None, ...] = (None,)
+
+    def __post_init__(self) -> None:
+        if self.modality in list(ModalityType):
+            object.__setattr__(self, "modality", ModalityType(self.modality))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +59,14 @@ class TaskSpec:
     def has_inputs(self) -> bool:
         return "inputs" in self.features
 
+    def id_counts(self) -> dict[str, int]:
+        """The vocabulary's size, for each feature that holds ids."""
+        return {
+            name: feature.vocab_size
+            for name, feature in self.features.items()
+            if feature.vocab_size and registry.modality(feature.modality).holds_ids
+        }
+
     def to_json(self) -> dict[str, Any]:
         features = {
             name: {"modality": str(f.modality), "vocab_size": f.vocab_size, "shape": list(f.shape)}
@@ -57,7 +77,7 @@ class TaskSpec:
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         features = {
-            name: FeatureSpec(ModalityType(f["modality"]), f["vocab_size"], tuple(f["shape"]))
+            name: FeatureSpec(f["modality"], f["vocab_size"], tuple(f["shape"]))
             for name, f in stored["features"].items()
         }
         return cls(**{**stored, "features": features})

@@ -1,5 +1,7 @@
 """The names of metrics, as a problem's `eval_metrics` lists them and reports show them."""
 
+from typing import Any
+
 
 class Metrics:
     """T2T's names, then ours. The trainer gives a notice for a name that it does not compute."""
@@ -49,3 +51,7 @@ class Metrics:
     PIXEL_SQUARED_ERROR = "pixel_squared_error"
     LAST_FRAME_PIXEL_ERROR = "last_frame_pixel_error"
     REWARD_ACCURACY = "reward_accuracy"
+
+
+METRICS_FNS: dict[str, Any] = {name: name for key, name in vars(Metrics).items() if key.isupper()}
+"""T2T's table, which its plug-ins extend with functions. A name stands for a registered metric."""

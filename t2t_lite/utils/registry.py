@@ -220,6 +220,11 @@ def list_schedules() -> list[str]:
     return list(schedules)
 
 
+def modality(name: str) -> Any:
+    """The modality's class."""
+    return modalities[name]
+
+
 def list_problems() -> list[str]:
     return list(problems)
 
@@ -234,6 +239,14 @@ def list_hparams(prefix: str | None = None) -> list[str]:
 
 def list_ranged_hparams() -> list[str]:
     return list(hparams_ranges)
+
+
+def list_modalities() -> list[str]:
+    return list(modalities)
+
+
+def list_metrics() -> list[str]:
+    return list(metrics)
 
 
 def help_string(containing: str = "") -> str:

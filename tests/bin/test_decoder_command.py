@@ -225,7 +225,7 @@ def test_the_input_is_never_overwritten(decode):
 
 def test_the_python_api_refuses_bad_arguments(predictor):
     for call, message in [
-        (lambda: predictor.predict([None]), "Item 1 is NoneType"),
+        (lambda: predictor.predict([None]), "Item 1 .* is NoneType"),
         (lambda: predictor.predict(["a"], beams=2), "beam_size"),
         (lambda: predictor.score(["a"], []), "1 inputs but 0 targets"),
         (lambda: predictor.score(["a " * 2000], ["b"]), "limit of 1,024"),

@@ -9,8 +9,7 @@ import stored_data
 from ale_py import roms
 
 import t2t_lite
-from t2t_lite.batching import feed
-from t2t_lite.batching.stream import Source
+from t2t_lite.batching.split import Split, parser_of
 from t2t_lite.compat.usr_dir import import_usr_dir
 from t2t_lite.data_generators import gym_env
 from t2t_lite.data_generators.generation import generate
@@ -82,9 +81,7 @@ def test_clips_stay_within_episodes_and_each_comes_once(tmp_path):
         if record["frame_number"][0] >= 4:
             expected.append([each["action"][0] for each in records[end - 4 : end + 1]])
 
-    source = Source(
-        problem.split_files(tmp_path, "train"), feed.make_parser(problem, "eval", hparams), {}
-    )
+    source = Split(problem.split_files(tmp_path, "train"), parser_of(problem, "eval", hparams), {})
     for size in (3, 7, 100):
         parts = (e.fixed for e, _ in source.windows(size))
         assert [

@@ -5,9 +5,8 @@ import itertools
 import numpy as np
 import pytest
 
-from t2t_lite.inference import candidates
 from t2t_lite.inference.options import DecodeOptions
-from t2t_lite.inference.search import search
+from t2t_lite.inference.search import Dials, likeliest, sampled, search
 from t2t_lite.utils.tf_import import tf
 
 EOS, VOCAB, STATES = 1, 5, 97
@@ -97,7 +96,7 @@ def test_a_wide_beam_finds_the_best_of_all_outputs():
 def test_the_likeliest_tokens_are_those_of_a_full_sort(size):
     logits = np.random.default_rng(size).normal(size=(5, size)).astype(np.float32)
     logits[0, -3:] += 9
-    tokens, log_probs = candidates.likeliest(tf.constant(logits), 8)
+    tokens, log_probs = likeliest(tf.constant(logits), 8)
     np.testing.assert_array_equal(tokens, np.argsort(-logits)[:, :8])
     np.testing.assert_allclose(log_probs, -np.sort(-log_softmax(logits))[:, :8], atol=1e-5)
 
@@ -116,7 +115,9 @@ def test_samples_follow_their_distribution(temperature, top_k, top_p, odds):
     chances = np.float32([0.1, 0.4, 0.2, 0.3])
     logits = tf.constant(np.tile(np.log(chances) + 3, (1000, 1)))
     evenly = (np.arange(1000) + 0.5) / 1000
-    tokens, log_probs = candidates.sampled(logits, evenly, temperature, top_k, top_p)
+    tokens, log_probs = sampled(
+        logits, evenly, Dials(0, 0, temperature, top_k, top_p), bool(top_k or top_p < 1)
+    )
     shares = np.bincount(tokens[:, 0], minlength=4) / 1000
     np.testing.assert_allclose(shares, np.divide(odds, sum(odds)), atol=0.002)
     np.testing.assert_allclose(np.exp(log_probs), chances[tokens], rtol=1e-5)

@@ -91,7 +91,10 @@ def random_examples(model, lengths=((5, 3), (2, 6), (7, 4)), seed=0):
         return [*rng.integers(2, VOCAB_SIZE, length - 1).tolist(), 1]
 
     examples = [
-        {"inputs": ids(source), "targets": [index % 3] if model.classifies else ids(target)}
+        {
+            "inputs": ids(source),
+            "targets": [index % 3] if model.head.positions == 1 else ids(target),
+        }
         for index, (source, target) in enumerate(lengths)
     ]
     return [{name: example[name] for name in model.spec.features} for example in examples]

@@ -26,7 +26,7 @@ def losses(model, batch, **options):
 
 def test_padding_and_packing_change_no_result(model):
     examples = random_examples(model)
-    batch = batch_of(examples, extra_length=2, extra_rows=1, classifies=model.classifies)
+    batch = batch_of(examples, extra_length=2, extra_rows=1, classifies=model.head.positions == 1)
     together = model.logits(tensors(batch)).numpy()
     assert np.isfinite(together).all()
     alone = [losses(model, batch_of([example])) for example in examples]
@@ -77,7 +77,9 @@ def test_a_cache_changes_no_decode_and_beam_scores_are_log_probabilities(model):
     for source, outputs in zip(sources, found, strict=True):
         for ids, score in outputs:
             whole = ids if model.spec.has_inputs else source + ids
-            if 0 not in ids or model.classifies:  # An emitted 0 reads as padding in a batch.
+            if (
+                0 not in ids or model.head.positions == 1
+            ):  # An emitted 0 reads as padding in a batch.
                 [log_probs] = engine.log_probs([source], [whole])
                 assert log_probs[-len(ids) :].sum() == pytest.approx(score, abs=1e-4)
 

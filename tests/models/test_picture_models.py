@@ -15,7 +15,6 @@ from t2t_lite.data_generators.gym_env_problem import GymEnvProblem
 from t2t_lite.models.base import create_model
 from t2t_lite.runs import weights
 from t2t_lite.utils import registry
-from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.features import FeatureSpec, ModalityType, TaskSpec
 from t2t_lite.utils.hparams_lib import create_hparams
 from t2t_lite.utils.tf_import import tf
@@ -124,12 +123,10 @@ def image_spec(targets):
     )
 
 
-def test_resnet_50_has_about_the_papers_weights_and_text_models_name_the_right_ones():
+def test_resnet_50_has_about_the_papers_weights():
     spec = image_spec(FeatureSpec(ModalityType.CLASS_LABEL, 1000, (1,)))
     model = create_model("resnet", create_hparams("resnet_50", "initializer=xavier"), spec)
     assert sum(np.prod(w.shape) for w in model.trainable_weights) == 25_557_032
-    with pytest.raises(UserError, match="--model=basic_fc_relu, resnet or shake_shake"):
-        create_model("transformer", create_hparams("transformer_tiny"), spec)
 
 
 def test_each_of_pix2pixs_losses_trains_only_its_own_network():

@@ -38,7 +38,7 @@ def test_matches_t2t(shared, case):
     run = open_run(folder)
     predictor = Predictor(run.model, run.encoders)
 
-    real = (np.array(expected["targets"]) > 0) | run.model.classifies
+    real = (np.array(expected["targets"]) > 0) | (run.model.head.positions == 1)
     logits = predictor.logits({name: expected[name] for name in run.model.spec.features})
     np.testing.assert_allclose(
         logits[real], np.load(folder / "logits.npy")[real], atol=1e-4, rtol=0

@@ -14,24 +14,27 @@ import t2t_lite
 from t2t_lite import UserError
 from t2t_lite.api import Callback
 from t2t_lite.evaluation.metrics import (
-    ID_METRICS,
     Scored,
-    Tally,
     common_subsequence_length,
     edit_distance,
+    metric_class,
 )
+from t2t_lite.utils import registry
 
 
 def scored(targets, predictions):
     ranks = np.where(np.equal(targets, predictions), 0, 7)
-    return Scored(np.array(targets), np.array(predictions), ranks, np.full(len(targets), -2.0))
+    columns = {"targets": np.array(targets), "predictions": np.array(predictions), "ranks": ranks}
+    return Scored((columns | {"log_probabilities": np.full(len(targets), -2.0)}).__getitem__)
 
 
 def test_metrics_of_a_worked_example():
-    tally = Tally(ID_METRICS)
-    tally.add(scored([2, 3, 4, 5, 6, 1], [2, 3, 4, 5, 9, 1]))
-    tally.add(scored([7, 1], [7, 1]))
-    results = tally.results()
+    results = {}
+    for name in set(registry.list_metrics()) - {"entity_f1"}:
+        if "ranks" in (metric := metric_class(registry.metrics[name])(None)).reads:
+            metric.add(scored([2, 3, 4, 5, 6, 1], [2, 3, 4, 5, 9, 1]))
+            metric.add(scored([7, 1], [7, 1]))
+            results |= metric.results(name)
     assert results == pytest.approx(
         {
             "accuracy": 7 / 8,
@@ -134,7 +137,7 @@ def test_a_classifier_counts_label_0_and_notes_a_metric_that_we_lack(tmp_path, c
     changes |= {"train_steps": 14, "eval_per_example_dir": tmp_path, "eval_text_metrics": "auto"}
     metrics = train(tmp_path / "run", data, **changes).metrics
     messages = capsys.readouterr().err
-    assert messages.count("not computed: pearson.") == 1
+    assert messages.count("not computed: r_squared.") == 1
     assert "batch_size=30 counts examples" in messages
     each = list(map(json.loads, (tmp_path / "eval-14.jsonl").read_text().splitlines()))
     recalls = [

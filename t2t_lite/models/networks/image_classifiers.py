@@ -7,21 +7,17 @@ from t2t_lite.layers.base import BaseLayer
 from t2t_lite.layers.basics import Dense
 from t2t_lite.layers.convolutions import BatchNorm, Conv, NormedConv
 from t2t_lite.models import checks
+from t2t_lite.models.base import Tensors
 from t2t_lite.models.image_classifier import ImageClassifier
-from t2t_lite.models.network import Tensors
 from t2t_lite.utils.errors import UserError
-from t2t_lite.utils.features import ModalityType, TaskSpec
+from t2t_lite.utils.features import TaskSpec
 from t2t_lite.utils.hparam import HParams
 from t2t_lite.utils.tf_import import tf
 
 
 class BasicFcRelu(ImageClassifier):
-    modalities = {**ImageClassifier.modalities, "inputs": (ModalityType.IMAGE, ModalityType.REAL)}
-
     def __init__(self, hparams: HParams, spec: TaskSpec) -> None:
         super().__init__(hparams, spec)
-        if None in self.input_shape:
-            raise UserError("basic_fc_relu needs inputs of one fixed shape.")
         sizes = [math.prod(self.input_shape)] + [hparams.hidden_size] * hparams.num_hidden_layers
         self.dense = [Dense(*pair) for pair in zip(sizes, sizes[1:], strict=False)]
 
@@ -84,6 +80,8 @@ def _shaken(x: tf.Tensor, forward: tf.Tensor, backward: tf.Tensor) -> tuple[tf.T
 
 
 class ShakeShake(ImageClassifier):
+    input_rank = 3
+
     def __init__(self, hparams: HParams, spec: TaskSpec) -> None:
         checks.require(hparams, ["shake_shake_num_branches"], "shake_shake", "shake_shake_quick")
         super().__init__(hparams, spec)
@@ -143,6 +141,8 @@ class _BottleneckBlock(BaseLayer):
 
 
 class Resnet(ImageClassifier):
+    input_rank = 3
+
     def __init__(self, hparams: HParams, spec: TaskSpec) -> None:
         checks.require(hparams, ["layer_sizes", "block_fn"], "resnet", "resnet_cifar_15")
         checks.refuse_unsupported(hparams, {"use_td": False})

@@ -9,11 +9,10 @@ from t2t_lite.layers.base import BaseLayer
 from t2t_lite.layers.basics import Dense
 from t2t_lite.layers.convolutions import Conv, UpConv, in_rows_of_two, padded_to_multiple, signed
 from t2t_lite.models import checks
-from t2t_lite.models.network import Losses, Measurement, Network, Tensors, mean_loss
+from t2t_lite.models.base import Assessment, Losses, Model, Tensors, assessed_by_example, mean_loss
 from t2t_lite.utils.errors import UserError
-from t2t_lite.utils.features import ModalityType, TaskSpec
+from t2t_lite.utils.features import TaskSpec
 from t2t_lite.utils.hparam import HParams
-from t2t_lite.utils.metrics import Metrics
 from t2t_lite.utils.tf_import import tf
 
 _COLOURED_PIXELS = 256  # The colours' loss is estimated from this many changed pixels of a frame.
@@ -41,20 +40,20 @@ class _ContextBlock(BaseLayer):
         )
 
 
-class NextFrameBasicDeterministic(Network):
-    modalities = {
-        **dict.fromkeys(("inputs", "targets"), (ModalityType.VIDEO,)),
-        "input_action": (ModalityType.SYMBOL_WEIGHTS_ALL,),
-    }
+class NextFrameBasicDeterministic(Model):
+    reads_targets = False
+    other_inputs = ("input_action",)
 
     def __init__(self, hparams: HParams, spec: TaskSpec) -> None:
         super().__init__(hparams, spec)
         checks.choice(hparams, "video_num_target_frames", 1)
         if hparams.video_num_input_frames < 1:
             raise UserError("The hparam video_num_input_frames must be 1 or more.")
-        self.frame_shape = spec.features["inputs"].shape[1:]
-        self.num_actions = spec.features["input_action"].vocab_size or 0
-        size, self.channels = hparams.hidden_size, self.frame_shape[2] or 0
+        shape = checks.fixed_shape("next_frame_basic_deterministic", self.modalities["inputs"], 4)
+        self.num_actions = spec.id_counts().get("input_action", 0)
+        if not self.num_actions:
+            raise UserError(f"This world model needs actions that are ids. {checks.TAKES_ANY}")
+        size, self.channels = hparams.hidden_size, shape[3]
         seen = hparams.video_num_input_frames * self.channels
         widths = [size, 2 * size, 2 * size]
         self.actions = Dense(hparams.video_num_input_frames * self.num_actions, size)
@@ -71,30 +70,23 @@ class NextFrameBasicDeterministic(Network):
         self.colour = Dense(2 * size, self.channels * 256)
         self.reward = Dense(widths[-1], spec.features["target_reward"].vocab_size or 0)
 
-    def next_frame(self, frames: tf.Tensor, actions: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """[batch, frames, height, width, channels] and [batch, frames] to a frame and a reward."""
-        return self._predicted(frames, self._read(frames, actions))
+    def make_ends(self) -> None:
+        self.embeddings = {}  # It reads and writes pixels itself.
+
+    def finish_building(self) -> None:
+        pass
+
+    def answer(self, batch: Tensors) -> dict[str, tf.Tensor]:
+        return self._predicted(batch["inputs"], self._read(batch["inputs"], batch["input_action"]))
 
     def losses_of(self, batch: Tensors) -> Losses:
         return self._named_losses(batch, self._read(batch["inputs"], batch["input_action"]))
 
-    def assess(self, batch: Tensors) -> Measurement:
+    def assess(self, batch: Tensors) -> Assessment:
         states = self._read(batch["inputs"], batch["input_action"])
-        frame, reward = self._predicted(batch["inputs"], states)
-        error, drift = (
-            tf.cast(guess - batch["targets"][:, 0], tf.float32)
-            for guess in (frame, batch["inputs"][:, -1])
-        )
-        by_pixel = {
-            Metrics.PIXEL_ERROR: tf.abs(error),
-            Metrics.PIXEL_SQUARED_ERROR: tf.square(error),
-            Metrics.LAST_FRAME_PIXEL_ERROR: tf.abs(drift),
-        }
-        values = {name: tf.reduce_mean(value, [1, 2, 3]) for name, value in by_pixel.items()}
-        values[Metrics.REWARD_ACCURACY] = tf.cast(
-            reward == batch["target_reward"][:, 0], tf.float32
-        )
-        return Measurement(self._named_losses(batch, states), values)
+        frames, rewards = self._predicted(batch["inputs"], states).values()
+        losses = self._named_losses(batch, states)
+        return assessed_by_example(batch, losses, predictions=frames, reward=rewards)
 
     def _read(self, frames: tf.Tensor, actions: tf.Tensor) -> dict[str, tf.Tensor]:
         return in_rows_of_two(self._states, frames, actions)
@@ -125,11 +117,11 @@ class NextFrameBasicDeterministic(Network):
         hidden = tf.nn.relu(self.colour_state(cell, corner, tf.gather_nd(states["seen"], places)))
         return tf.reshape(tf.cast(self.colour(hidden), tf.float32), [-1, self.channels, 256])
 
-    def _predicted(self, frames: tf.Tensor, states: Tensors) -> tuple[tf.Tensor, tf.Tensor]:
+    def _predicted(self, frames: tf.Tensor, states: Tensors) -> dict[str, tf.Tensor]:
         places = tf.cast(tf.where(states["change"] > 0), tf.int32)
         colours = tf.argmax(self._colour_logits(states, places), -1, tf.int32)
         frame = tf.tensor_scatter_nd_update(frames[:, -1], places, colours)
-        return frame, tf.argmax(states["reward"], -1, tf.int32)
+        return {"outputs": frame[:, None], "reward": tf.argmax(states["reward"], -1, tf.int32)}
 
     def _named_losses(self, batch: Tensors, states: Tensors) -> Losses:
         """Each in nats for a frame."""

@@ -16,10 +16,9 @@ from t2t_lite.layers.convolutions import (
     signed,
 )
 from t2t_lite.models import checks
-from t2t_lite.models.network import Losses, Measurement, Network, Tensors, mean_loss
-from t2t_lite.utils.features import ModalityType, TaskSpec
+from t2t_lite.models.base import Assessment, Losses, Model, Tensors, assessed_by_example, mean_loss
+from t2t_lite.utils.features import TaskSpec
 from t2t_lite.utils.hparam import HParams
-from t2t_lite.utils.metrics import Metrics
 from t2t_lite.utils.tf_import import tf
 
 _LEVELS_WITH_DROPOUT = 3
@@ -68,35 +67,38 @@ class _PatchDiscriminator(BaseLayer):
         return tf.cast(self.convs[-1](x, frozen), tf.float32)
 
 
-class Pix2pix(Network):
-    modalities = dict.fromkeys(("inputs", "targets"), (ModalityType.IMAGE,))
+class Pix2pix(Model):
+    reads_targets = False
 
     def __init__(self, hparams: HParams, spec: TaskSpec) -> None:
         checks.require(hparams, ["l1_weight"], "pix2pix", "pix2pix_small")
         super().__init__(hparams, spec)
-        height, width, inputs = map(int, spec.features["inputs"].shape)  # type: ignore[arg-type]
-        outputs = spec.features["targets"].shape[2] or 0
+        (height, width, inputs), (*_, outputs) = (
+            checks.fixed_shape("pix2pix", self.modalities[name], 3)
+            for name in ("inputs", "targets")
+        )
         levels = max(2, min(hparams.num_hidden_layers, min(height, width).bit_length() - 1))
         widths = _widths(hparams.hidden_size, levels)
         self.generator = _UNet(inputs, outputs, widths, hparams.dropout)
         self.discriminator = _PatchDiscriminator(inputs + outputs, hparams.discriminator_size)
 
-    def paint(self, inputs: tf.Tensor) -> tf.Tensor:
-        """The output pictures, from 0 to 255."""
-        return _pixels(in_rows_of_two(self.generator, signed(inputs, self.compute_dtype)))
+    def make_ends(self) -> None:
+        self.embeddings = {}  # The generator reads and writes pixels itself.
+
+    def finish_building(self) -> None:
+        pass
+
+    def answer(self, batch: Tensors) -> dict[str, tf.Tensor]:
+        source = signed(batch["inputs"], self.compute_dtype)
+        return {"outputs": _pixels(in_rows_of_two(self.generator, source))}
 
     def losses_of(self, batch: Tensors) -> Losses:
         return self._named_losses(batch)[0]
 
-    def assess(self, batch: Tensors) -> Measurement:
+    def assess(self, batch: Tensors) -> Assessment:
         losses, made = self._named_losses(batch)
-        error = _pixels(made) - tf.cast(batch["targets"], tf.float32)
-        values = {
-            Metrics.PIXEL_ERROR: _means(tf.abs(error)),
-            Metrics.PIXEL_SQUARED_ERROR: _means(tf.square(error)),
-        }
         # The contest's losses say nothing of quality, so they do not choose the best checkpoint.
-        return Measurement({"l1": losses["l1"]}, values)
+        return assessed_by_example(batch, {"l1": losses["l1"]}, predictions=_pixels(made))
 
     def _named_losses(self, batch: Tensors) -> tuple[Losses, tf.Tensor]:
         source, real = (signed(batch[name], self.compute_dtype) for name in ("inputs", "targets"))
@@ -121,4 +123,4 @@ def _means(x: tf.Tensor) -> tf.Tensor:
 
 
 def _pixels(x: tf.Tensor) -> tf.Tensor:
-    return tf.round((tf.cast(x, tf.float32) + 1) * 127.5)
+    return tf.cast(tf.round((tf.cast(x, tf.float32) + 1) * 127.5), tf.int32)

@@ -7,9 +7,8 @@ from typing import Any
 from t2t_lite.layers import initializers, randomness
 from t2t_lite.layers.attention import bias_allowing
 from t2t_lite.layers.basics import Dropout, LayerNorm
-from t2t_lite.layers.embeddings import LearnedPositions
 from t2t_lite.layers.feed_forward import ACTIVATIONS
-from t2t_lite.layers.sequences import Segments
+from t2t_lite.layers.sequences import LearnedPositions, Segments
 from t2t_lite.layers.transformer_block import BlockConfig, Stack, StackOutput, View
 from t2t_lite.models import checks, prepending, transformer
 from t2t_lite.models.base import Losses, Model, Tensors, segments_of

@@ -1,18 +1,19 @@
-"""From a problem and its hparams to the stream of training batches."""
+"""`ShardBatches`: the `BatchSource` of a problem's training shards."""
 
 import dataclasses
 import logging
+from collections.abc import Generator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from t2t_lite.batching.clips import ClipParser
-from t2t_lite.batching.examples import ExampleParser, Examples
-from t2t_lite.batching.plan import MicroBatch, oversized_rows
+from t2t_lite.batching.examples import Examples
+from t2t_lite.batching.plan import oversized_rows
 from t2t_lite.batching.shapes import BatchShapes, bucket_shapes, packed_shape
-from t2t_lite.batching.stream import Curriculum, Source, TrainingStream
-from t2t_lite.data_generators.data_folder import ID_MODALITIES
-from t2t_lite.training.devices import Devices
+from t2t_lite.batching.source import MicroBatch, Position, Step
+from t2t_lite.batching.split import Split, StoredExamples, parser_of
+from t2t_lite.batching.stream import Curriculum, TrainingStream, position_at
+from t2t_lite.batching.windows import Cursor
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.features import EOS_ID, TaskSpec
 from t2t_lite.utils.hparam import HParams
@@ -24,43 +25,19 @@ _MOST_COMPILED_BUCKETS = 5
 _MOST_PLAIN_BUCKETS = 16
 
 
-def vocab_sizes(spec: TaskSpec) -> dict[str, int]:
-    features = spec.features.items()
-    return {n: f.vocab_size for n, f in features if f.vocab_size and f.modality in ID_MODALITIES}
-
-
-def make_parser(problem: Any, mode: str, hparams: HParams) -> ExampleParser:
-    def parse(records: Any) -> Any:
-        return problem.parse_records(records, mode, hparams)
-
-    lengths = problem.clip_lengths(hparams)
-    return ClipParser(parse, lengths) if lengths else ExampleParser(parse)
-
-
-def counts_tokens(problem: Any, parser: ExampleParser, hparams: HParams) -> bool:
-    """Whether `batch_size` counts tokens rather than examples."""
-    return has_lengths(problem, parser) and not hparams.use_fixed_batch_size
-
-
-def has_lengths(problem: Any, parser: ExampleParser) -> bool:
-    return bool(problem.batch_size_means_tokens) or not parser.has_fixed_shapes
-
-
-def steps_per_update(hparams: HParams) -> int:
-    return max(1, hparams.optimizer_multistep_accumulate_steps or 1)
-
-
-class Feed:
+class ShardBatches:
     """Chooses the batches' shapes from a sample of the training split, and makes the stream."""
 
     def __init__(
         self,
-        problem: Any,
+        problem: StoredExamples,
         data_dir: str,
         hparams: HParams,
         spec: TaskSpec,
-        devices: Devices,
         *,
+        replicas: int = 1,
+        worker: int = 0,
+        workers: int = 1,
         seed: int,
         pack: bool,
         xla: bool,
@@ -68,46 +45,61 @@ class Feed:
         files = problem.split_files(data_dir, "train")
         if not files:
             raise UserError(f"The problem {problem.name} has no training split.")
-        parser = make_parser(problem, "train", hparams)
-        self.source = source = Source(files, parser, vocab_sizes(spec))
-        if has_lengths(problem, parser):
-            limits = {"min_length": hparams.min_length, "max_length": problem.max_length(hparams)}
-            self.source = source = dataclasses.replace(source, **limits)
+        parser = parser_of(problem, "train", hparams)
+        self.split = split = Split.of(problem, files, parser, hparams, spec)
+        self.steps_per_update = max(1, hparams.optimizer_multistep_accumulate_steps or 1)
         self._sample, self._sample_is_all = self._first_useful_window()
         self._histogram = self._stored_histogram(problem.split_stats(data_dir, "train"))
-        kept = source.kept(self._sample)
+        kept = split.kept(self._sample)
         lengths = self._sample.lengths()[kept]
         self._longest = self._longest_kept(int(self._sample.longest()[kept].max()))
 
         layout = BatchShapes(
             (),
-            hparams.batch_size,
-            counts_tokens(problem, parser, hparams),
-            devices.replicas,
-            steps_per_update(hparams),
+            split.batch_size,
+            split.counts_tokens,
+            replicas,
+            self.steps_per_update,
             most_rows=len(kept) if self._sample_is_all else None,
         )
         self.layout = self._with_shapes(layout, lengths, pack, xla)
-        self.signature = parser.batch_signature(self._sample, self.layout.packed)
+        self.signature: Mapping[str, Any] = parser.batch_signature(self._sample, self.layout.packed)
         cost = lengths.max(axis=1, initial=1).mean() if layout.counts_tokens else 1
         self.stream = TrainingStream(
-            source,
+            split,
             self.layout,
             seed,
             max(layout.parts, int(layout.batch_size * layout.parts / cost)),
-            devices.worker,
-            devices.workers,
+            worker,
+            workers,
             self._curriculum(hparams),
         )
+        shapes, stream = self.layout.shapes, self.stream
+        rows = [self.layout.rows_per_step(shape) for shape in shapes]
+        limits = (split.min_length, split.max_length, stream.curriculum)
+        self.fingerprint = repr(
+            (shapes, rows, self.layout.packed, stream.examples_per_step, limits)
+        )
 
-    def fingerprint(self) -> str:
-        """Changes with anything that changes which examples make a step."""
-        layout, source = self.layout, self.source
-        rows = [layout.rows_per_step(shape) for shape in layout.shapes]
-        limits = (source.min_length, source.max_length, self.stream.curriculum)
-        return repr((layout.shapes, rows, layout.packed, self.stream.examples_per_step, limits))
+    def resumed(
+        self, positions: Sequence[Position], fingerprint: str, epochs: float, step: int
+    ) -> Position:
+        if len(positions) == self.stream.workers:
+            position = positions[self.stream.worker]
+            # If the window is cut into other steps now, repeating some of it beats missing some.
+            return position if fingerprint == self.fingerprint else position | {"steps_taken": 0}
+        if positions:
+            logger.warning("The number of workers has changed, so the current epoch starts again.")
+        return position_at(Cursor(int(epochs)), step // self.steps_per_update)
 
-    def describe_batches(self) -> str:
+    def steps(self, start: Position) -> Generator[Step, None, None]:
+        return self.stream.steps(start)
+
+    def introduce(self) -> None:
+        logger.info(self._describe_batches())
+        self._report_examples()
+
+    def _describe_batches(self) -> str:
         layout = self.layout
         unit = "tokens (of each example's longer side)" if layout.counts_tokens else "examples"
         shapes = ", ".join(
@@ -116,13 +108,13 @@ class Feed:
         )
         text = f"batch_size={layout.batch_size} counts {unit} per device; "
         text += f"examples are packed into {shapes}." if layout.packed else f"batches are {shapes}."
-        if layout.rounds > 1:
-            text += f" {layout.rounds} steps make one update."
+        if layout.accumulated > 1:
+            text += f" {layout.accumulated} steps make one update."
         return text
 
-    def report_examples(self) -> None:
+    def _report_examples(self) -> None:
         """Says how many examples the length limits keep and drop."""
-        histogram, source = self._histogram, self.source
+        histogram, split = self._histogram, self.split
         exact = histogram is not None
         if histogram is None:
             histogram = _histogram_of(self._sample)
@@ -134,8 +126,8 @@ class Feed:
             logger.info(text + ".")
         else:
             logger.warning(
-                f"{text} for their length (min_length={source.min_length}, "
-                f"max_length={source.max_length}; the longest has {max(histogram):,} tokens)."
+                f"{text} for their length (min_length={split.min_length}, "
+                f"max_length={split.max_length}; the longest has {max(histogram):,} tokens)."
             )
 
     def worst_cases(self) -> list[MicroBatch]:
@@ -157,25 +149,25 @@ class Feed:
         for name, spec in self.signature.items():
             owner = name if name in lengths else name.rpartition("_")[0]
             sizes = [rows, *(lengths[owner] if size is None else size for size in spec.shape[1:])]
-            value = min(EOS_ID, self.source.vocab_sizes.get(name, 2) - 1)
+            value = min(EOS_ID, self.split.id_counts.get(name, 2) - 1)
             batch[name] = np.full(sizes, value, spec.dtype.as_numpy_dtype)
         return MicroBatch([batch] * self.layout.replicas, [], common)
 
     def _first_useful_window(self) -> tuple[Examples, bool]:
-        source, total, shortest, longest = self.source, 0, np.inf, 0
-        for examples, is_last in source.windows(_SAMPLE_RECORDS):
-            if len(source.kept(examples)):
+        split, total, shortest, longest = self.split, 0, np.inf, 0
+        for examples, is_last in split.windows(_SAMPLE_RECORDS):
+            if len(split.kept(examples)):
                 return examples, is_last and not total
             if examples.size:
                 total += examples.size
                 shortest = min(shortest, examples.longest().min())
                 longest = max(longest, examples.longest().max())
         if not total:
-            raise UserError(f"There are no training examples in {source.files[0]} or its fellows.")
+            raise UserError(f"There are no training examples in {split.files[0]} or its fellows.")
         raise UserError(
             f"All {total:,} training examples would be dropped: they have {shortest:,.0f} to "
-            f"{longest:,} tokens, and min_length={source.min_length}, "
-            f"max_length={source.max_length} (which is batch_size when the hparam is 0). "
+            f"{longest:,} tokens, and min_length={split.min_length}, "
+            f"max_length={split.max_length} (which is batch_size when the hparam is 0). "
             f"Widen the limits, as with --hparams=max_length={longest}, or cut the examples with "
             "max_input_seq_length and max_target_seq_length."
         )
@@ -195,13 +187,13 @@ class Feed:
         return stored
 
     def _keeps(self, length: int) -> bool:
-        return self.source.min_length <= length <= (self.source.max_length or length)
+        return self.split.min_length <= length <= (self.split.max_length or length)
 
     def _longest_kept(self, in_sample: int) -> int:
         """The longest example that training can meet."""
         if self._histogram is not None:
             return max([in_sample, *filter(self._keeps, self._histogram)])
-        return self.source.max_length or in_sample
+        return self.split.max_length or in_sample
 
     def _with_shapes(
         self, layout: BatchShapes, lengths: np.ndarray, pack: bool, xla: bool
@@ -227,8 +219,8 @@ class Feed:
             return None
         if hparams.curriculum_steps <= 0:
             raise UserError("curriculum_start_length needs curriculum_steps above 0.")
-        end = int(self._sample.longest()[self.source.kept(self._sample)].max())
-        updates = -(-hparams.curriculum_steps // self.layout.rounds)
+        end = int(self._sample.longest()[self.split.kept(self._sample)].max())
+        updates = -(-hparams.curriculum_steps // self.layout.accumulated)
         return Curriculum(hparams.curriculum_start_length, end, updates)
 
 

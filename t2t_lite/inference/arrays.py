@@ -1,18 +1,24 @@
-"""Lists of ids on their way to an engine: checked, grouped by length and padded."""
+"""Features on their way to an engine: checked, grouped by length and padded."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.features import TaskSpec
 
-Ids = Sequence[int]
-Scored = tuple[list[int], float]
+Feature = Any
+"""One example's: a list of ids, or an array."""
+ScoredIds = tuple[list[int], float]
 
 
-def padded(rows: Sequence[Ids]) -> np.ndarray:
-    array = np.zeros((len(rows), max(1, *map(len, rows))), np.int32)
+def padded(rows: Sequence[Feature]) -> np.ndarray:
+    """As in training's batches: whole numbers with 0, and floats with NaN."""
+    longest = np.asarray(max(rows, key=len))
+    shape = len(rows), max(1, len(longest)), *longest.shape[1:]
+    is_real = longest.size and longest.dtype.kind == "f"
+    array = np.full(shape, np.nan, np.float32) if is_real else np.zeros(shape, np.int32)
     for target, row in zip(array, rows, strict=True):
         target[: len(row)] = row
     return array
@@ -28,16 +34,11 @@ def batches_by_length(lengths: Sequence[int], rows: int, tokens: int) -> Iterato
         start += count
 
 
-def check_ids(spec: TaskSpec, name: str, rows: Sequence[Ids]) -> None:
-    size = spec.features[name].vocab_size or 0
-    for number, row in enumerate(rows, 1):
+def check_ids(spec: TaskSpec, name: str, rows: Sequence[Feature]) -> None:
+    size = spec.id_counts().get(name)
+    for number, row in enumerate(rows if size else (), 1):
         if len(row) and not (min(row) >= 0 and max(row) < size):
             raise UserError(
-                f"Example {number} of the {name} holds an id outside 0 to {size - 1}. "
+                f"Example {number} of the {name} holds an id outside 0 to {size and size - 1}. "
                 "Encode it with the vocabulary that the model was trained with."
             )
-
-
-def log_softmax(logits: np.ndarray) -> np.ndarray:
-    shifted = logits - logits.max(axis=-1, keepdims=True)
-    return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))

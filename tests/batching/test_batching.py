@@ -1,14 +1,15 @@
 import collections
 import itertools
+import json
 
 import numpy as np
 import pytest
 
 from t2t_lite.batching.examples import ExampleParser, Examples
-from t2t_lite.batching.packing import pack_rows
-from t2t_lite.batching.plan import micro_batches, plan_steps
+from t2t_lite.batching.plan import micro_batches, pack_rows, plan_steps
 from t2t_lite.batching.shapes import BatchShapes, bucket_shapes, packed_shape
-from t2t_lite.batching.stream import Curriculum, Position, Source, TrainingStream
+from t2t_lite.batching.split import Split
+from t2t_lite.batching.stream import Curriculum, TrainingStream, position_at
 from t2t_lite.batching.windows import Cursor, WindowReader
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.tf_import import tf
@@ -49,7 +50,7 @@ def test_every_token_is_in_exactly_one_step(seed):
         int(rng.choice([8, 64, 512])),
         packed=bool(seed % 2),
         replicas=int(rng.integers(1, 4)),
-        rounds=int(rng.integers(1, 3)),
+        accumulated=int(rng.integers(1, 3)),
     )
     lengths[rng.random(len(lengths)) < 0.05] *= 9
     examples = numbered(lengths)
@@ -111,7 +112,7 @@ def test_a_step_holds_the_same_examples_however_it_is_split(packed):
         plan = plan_steps(examples, np.arange(300), layout, np.random.default_rng(3))
         return [ids_in(micro_batches(examples, step, layout)) for step in plan]
 
-    assert steps(600) == steps(300, replicas=2) == steps(100, replicas=2, rounds=3)
+    assert steps(600) == steps(300, replicas=2) == steps(100, replicas=2, accumulated=3)
 
 
 def write_shards(folder, shards):
@@ -135,7 +136,7 @@ def source(tmp_path_factory):
     examples = [{"targets": [i] * (i % 9 + 1)} for i in range(1, 901)]
     shards = [examples[:500], [], examples[500:503], examples[503:]]
     files = write_shards(tmp_path_factory.mktemp("shards"), shards)
-    return Source(files, parser_of("targets"), {"targets": 901}, max_length=8)
+    return Split(files, parser_of("targets"), {"targets": 901}, max_length=8)
 
 
 @pytest.fixture
@@ -150,7 +151,7 @@ def stream_of(source, **more):
 
 def first_epoch(stream):
     steps = []
-    for step in stream.steps(Position()):
+    for step in stream.steps(position_at(Cursor())):
         steps.append(step)
         if step.epochs >= 1:
             return steps
@@ -161,7 +162,7 @@ def test_workers_share_an_epoch_and_count_what_they_drop(source, small_windows, 
     streams = [stream_of(source, worker=i, workers=workers) for i in range(workers)]
     steps = [step for stream in streams for step in first_epoch(stream)]
     expected = {i: i % 9 + 1 for i in range(1, 901) if i % 9 != 8}
-    assert ids_in([each for step in steps for each in step.rounds]) == expected
+    assert ids_in([each for step in steps for each in step.micro_batches]) == expected
     assert sum(step.dropped for step in steps) == 100
     assert sum(step.target_tokens for step in steps) == sum(expected.values())
 
@@ -171,27 +172,31 @@ def test_a_stream_resumes_from_any_position(source, small_windows, curriculum):
     stream = stream_of(source, curriculum=curriculum)
 
     def summary(step):
-        return ids_in(step.rounds), step.position, step.epochs, step.dropped
+        return ids_in(step.micro_batches), step.position, step.epochs, step.dropped
 
-    steps = list(itertools.islice(stream.steps(Position()), 150))
+    steps = list(itertools.islice(stream.steps(position_at(Cursor())), 150))
     assert steps[-1].epochs > 2
     for i in range(0, 140, 7):
-        resumed = stream.steps(Position.from_json(steps[i].position.to_json()))
+        resumed = stream.steps(json.loads(json.dumps(steps[i].position)))
         assert [summary(next(resumed)) for _ in range(9)] == list(map(summary, steps[i + 1 :][:9]))
 
 
 def test_epochs_and_seeds_differ_in_order(source):
-    steps = stream_of(source).steps(Position())
+    steps = stream_of(source).steps(position_at(Cursor()))
     first = next(steps)
     next(step for step in steps if step.epochs == 1)
-    reseeded = TrainingStream(source, stream_of(source).layout, 8, 14).steps(Position())
-    assert ids_in(next(steps).rounds) != ids_in(first.rounds) != ids_in(next(reseeded).rounds)
+    reseeded = TrainingStream(source, stream_of(source).layout, 8, 14).steps(position_at(Cursor()))
+    assert (
+        ids_in(next(steps).micro_batches)
+        != ids_in(first.micro_batches)
+        != ids_in(next(reseeded).micro_batches)
+    )
 
 
 def test_the_curriculum_admits_longer_examples_as_steps_pass(source):
     stream = stream_of(source, curriculum=Curriculum(start=2, end=8, updates=60))
-    steps = itertools.islice(stream.steps(Position()), 90)
-    longest = [max(ids_in(step.rounds).values()) for step in steps]
+    steps = itertools.islice(stream.steps(position_at(Cursor())), 90)
+    longest = [max(ids_in(step.micro_batches).values()) for step in steps]
     assert all(length <= 2 + 6 * step / 60 for step, length in enumerate(longest))
     assert max(longest[30:40]) >= 4
     assert max(longest[70:]) == 8
@@ -211,7 +216,7 @@ def test_records_packed_on_disk_come_back_as_examples(tmp_path):
         "targets_segmentation": [1, 1, 1, 2, 0],
         "targets_position": [0, 1, 2, 0, 0],
     }
-    ((examples, _),) = Source(write_shards(tmp_path, [[row, row]]), parser_of(*row), {}).windows(9)
+    ((examples, _),) = Split(write_shards(tmp_path, [[row, row]]), parser_of(*row), {}).windows(9)
     found = {n: [column[i].tolist() for i in range(4)] for n, column in examples.sequences.items()}
     assert found == {"inputs": [[4, 1], [5, 6, 1]] * 2, "targets": [[7, 8, 1], [1]] * 2}
 
@@ -220,7 +225,7 @@ def test_records_packed_on_disk_come_back_as_examples(tmp_path):
 def test_an_id_outside_the_vocabulary_is_refused(tmp_path, source, bad):
     files = write_shards(tmp_path, [[{"targets": [3, bad, 1]}]])
     with pytest.raises(UserError, match=f"shard-0, the feature 'targets' holds the id {bad},"):
-        list(Source(files, source.parser, {"targets": 10}).windows(9))
+        list(Split(files, source.parser, {"targets": 10}).windows(9))
 
 
 @pytest.mark.parametrize("damage", [lambda b: b[:-3], lambda b: b[:-8] + b"x" + b[-7:]])

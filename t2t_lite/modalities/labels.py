@@ -1,0 +1,119 @@
+"""Names from a fixed list: one for an example, several, or one for each word."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from t2t_lite.modalities.base import Answer, Features, Modality, Run, in_parts
+from t2t_lite.modalities.symbols import Ids
+from t2t_lite.utils import registry
+from t2t_lite.utils.errors import UserError
+from t2t_lite.utils.features import ModalityType
+from t2t_lite.vocab import word_tags
+
+if TYPE_CHECKING:
+    from t2t_lite.layers.heads import Head
+
+_SENTENCES_AT_ONCE = 1024
+_WORD = re.compile(r"[^ \t\r\n]+")
+
+
+@registry.register_modality(ModalityType.CLASS_LABEL)
+class Label(Ids):
+    """One class for an example."""
+
+    shape: tuple[Any, ...] = (1,)
+    shown_answers = 3
+
+    def made_up(self, rng: np.random.Generator, length: int) -> np.ndarray:
+        return rng.integers(self.spec.vocab_size or 1, size=1, dtype=np.int32)
+
+    def top(self, depth: int) -> Head:
+        from t2t_lite.layers.heads import LabelHead
+
+        return LabelHead(self.table_size, depth)
+
+    def probabilities(self, outputs: Features) -> dict[str, float]:
+        chances = np.exp(outputs["outputs"][0, : self.spec.vocab_size])
+        order = np.argsort(-chances, kind="stable")
+        return {self.answer_of([id_]).text: float(chances[id_]) for id_ in order}
+
+    def described(self, answer: Answer) -> dict[str, Any]:
+        return {"label": answer.text, "probability": math.exp(answer.score)}
+
+    def usage(self, counts: Mapping[int, int], in_training: Mapping[int, int] | None) -> str:
+        common = collections.Counter(counts).most_common(10)
+        named = ", ".join(f'"{self.answer_of([id_]).text}" {count:,}' for id_, count in common)
+        return f"{len(counts):,} of {self.spec.vocab_size:,} classes occur: {named}"
+
+
+@registry.register_modality(ModalityType.MULTI_LABEL)
+class SeveralLabels(Label):
+    """Several classes for an example, as in T2T: they share one softmax, and 0 pads."""
+
+    shape = (None,)
+
+    def top(self, depth: int) -> Head:
+        from t2t_lite.layers.heads import SeveralLabelsHead
+
+        return SeveralLabelsHead(self.table_size, depth)
+
+    def decode(self, predictions: np.ndarray) -> Any:
+        names = (Label.decode(self, id_) for id_ in predictions.reshape(-1, 1))
+        return " ".join(map(self.text, names))
+
+
+@registry.register_modality(ModalityType.TAG)
+class Tags(Ids):
+    """A tag at the first subword of each word, and 0 elsewhere."""
+
+    is_searched = False
+
+    def top(self, depth: int) -> Head:
+        from t2t_lite.layers.heads import TagHead
+
+        return TagHead(self.table_size, depth)
+
+    def decode(self, predictions: np.ndarray) -> list[Any]:
+        ids = predictions.tolist()
+        return ids if self.encoder is None else self.encoder.decode_list(ids)
+
+    def tokens(self, feature: Any, count: int) -> list[str]:
+        return [self.answer_of([id_]).text for id_ in feature]
+
+    def answer(self, outputs: Features, example: Features) -> Answer:
+        known = example.get("targets")
+        scores = outputs["outputs"] if known is None else outputs["outputs"][np.flatnonzero(known)]
+        return self.answer_of(scores.argmax(1).tolist(), float(scores.max(1).sum()))
+
+    def answers(self, values: Iterable[Any], inputs: Modality, run: Run) -> Iterator[Answer]:
+        """A sentence is a list of words, or a text. None is too long: it is read in windows."""
+        if not inputs.holds_ids:
+            yield from super().answers(values, inputs, run)
+            return
+        sentences = itertools.starmap(_words, enumerate(values, 1))
+        for part in in_parts(sentences, _SENTENCES_AT_ONCE):
+            windows = [list(word_tags.windows(words, inputs.encoder)) for words in part]
+            outputs = iter(run([{"inputs": window.ids} for own in windows for window in own]))
+            for words, own in zip(part, windows, strict=True):
+                scores = [next(outputs)["outputs"][list(w.places.values())] for w in own]
+                found = (
+                    self.answer({"outputs": np.concatenate(scores)}, {}) if own else Answer([], "")
+                )
+                pairs = zip(words, found.value, strict=True)
+                yield found._replace(text=" ".join(map("/".join, pairs)))
+
+
+def _words(number: int, sentence: Any) -> list[str]:
+    if isinstance(sentence, str):
+        return _WORD.findall(sentence)
+    if not isinstance(sentence, list | tuple) or not all(isinstance(w, str) for w in sentence):
+        raise UserError(f"Item {number} is neither a text nor a list of words.")
+    return list(sentence)

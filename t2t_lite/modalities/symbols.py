@@ -1,0 +1,162 @@
+"""Sequences of ids, which a user sees as text."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from t2t_lite.modalities.base import Modality
+from t2t_lite.utils import registry
+from t2t_lite.utils.errors import UserError
+from t2t_lite.utils.features import EOS_ID, PAD_ID, ModalityType
+from t2t_lite.utils.metrics import Metrics
+from t2t_lite.vocab.dialog_encoder import TURN_SEPARATOR, join_turns
+
+if TYPE_CHECKING:
+    from t2t_lite.layers.heads import Head
+    from t2t_lite.utils.tf_import import keras
+
+CHARACTERS_PER_ID = 256  # No more of a line than this many per id is ever encoded.
+
+
+class Ids(Modality):
+    """What symbols, labels and tags share: an embedding, and a softmax over the vocabulary."""
+
+    stored_as = "int64"
+    metrics = (Metrics.ACC, Metrics.NEG_LOG_PERPLEXITY, Metrics.PERPLEXITY)
+    holds_ids = is_searched = True
+    is_preprocessed = scores_zeros = False
+    unit = "ids"
+
+    @property
+    def table_size(self) -> int:
+        if not (exact := self.spec.vocab_size):
+            raise UserError(f"The problem gives no vocabulary size for its {self.feature}.")
+        return exact + -exact % self.hparams.vocab_divisor
+
+    def made_up(self, rng: np.random.Generator, length: int) -> np.ndarray:
+        size = self.spec.vocab_size or 1
+        ids = rng.integers(min(2, size - 1), size, self.shape[0] or length)
+        return (ids if self.shape[0] else np.append(ids, EOS_ID)).astype(np.int32)
+
+    def bottom(self) -> keras.layers.Layer:
+        from t2t_lite.layers.heads import SymbolTable
+
+        size = self.hparams.hidden_size
+        scale = size**0.5 if self.hparams.multiply_embedding_mode == "sqrt_depth" else 1.0
+        return SymbolTable(
+            self.table_size, size, scale, self.hparams.symbol_dropout, self.scores_zeros
+        )
+
+    def encode(self, value: Any) -> list[int]:
+        if not isinstance(value, str):
+            raise TypeError(f"it is {type(value).__name__}, not text")
+        return np.ravel(self.encoder.encode(value)).tolist()
+
+    def is_single(self, value: Any) -> bool:
+        return isinstance(value, str)
+
+    def from_json(self, item: Any) -> Any:
+        if not isinstance(item, str):
+            raise UserError("An input must be text.")
+        if any("\ud800" <= character <= "\udfff" for character in set(item)):
+            raise UserError("An input holds half of a surrogate pair.")
+        return item
+
+    def decode(self, predictions: np.ndarray) -> Any:
+        ids = predictions.tolist()
+        return ids if self.encoder is None else str(self.encoder.decode(ids))
+
+    def text(self, value: Any) -> str:
+        return value if isinstance(value, str) else " ".join(map(str, value))
+
+    def tokens(self, feature: Any, count: int) -> list[str]:
+        if hasattr(self.encoder, "decode_list"):
+            return [str(token) for token in self.encoder.decode_list(list(feature))]
+        return [self.answer_of([id_]).text or "<EOS>" for id_ in feature]
+
+    def usage(self, counts: Mapping[int, int], in_training: Mapping[int, int] | None) -> str:
+        total, size = sum(counts.values()), self.spec.vocab_size or 1
+        share = len(counts) / size
+        notes = [f"{total:,} ids, using {len(counts):,} of the vocabulary's {size:,} ({share:.1%})"]
+        if (unknown := getattr(self.encoder, "unknown_id", None)) is not None:
+            notes.append(f"{counts.get(unknown, 0) / total:.2%} unknown")
+        if in_training is not None:
+            unseen = sum(count for id_, count in counts.items() if id_ not in in_training)
+            notes.append(f"{unseen / total:.2%} never seen in train")
+        return "; ".join(notes)
+
+
+@registry.register_modality(ModalityType.SYMBOL)
+class Symbols(Ids):
+    """Text, as ids that end in an EOS and are padded with 0."""
+
+    is_sequence = True
+
+    @property
+    def max_turns(self) -> int:
+        """For a conversation's history: a list of turns, or a text with tabs between them."""
+        return getattr(self.encoder, "max_turns", 0)
+
+    def top(self, depth: int) -> Head:
+        from t2t_lite.layers.heads import SymbolTable
+
+        return SymbolTable(self.table_size, depth, scores_zeros=self.scores_zeros)
+
+    def encode(self, value: Any) -> list[int]:
+        return [*super().encode(self._joined(value)), EOS_ID]
+
+    def within(self, limit: int, value: Any, number: int) -> tuple[list[int], bool]:
+        """A text loses its end. A history first loses its oldest turns, which is no fault."""
+        text, room = self._joined(value), limit * CHARACTERS_PER_ID
+        if not isinstance(text, str):
+            return self.encoded(text, number), False
+        turns = text.split(TURN_SEPARATOR)[-self.max_turns :] if self.max_turns else [text]
+        while True:
+            text = TURN_SEPARATOR.join(turns)
+            ids = self.encoded(text[:room], number)
+            is_cut = len(ids) > limit or len(text) > room
+            if not is_cut or len(turns) == 1:
+                break
+            del turns[0]
+        if is_cut and limit != self.hparams.max_input_seq_length:  # That cut drops the EOS.
+            ids[limit - 1 :] = [EOS_ID]
+        return ids[:limit], is_cut
+
+    def is_blank(self, value: Any) -> bool:
+        return super().is_blank(self._joined(value))
+
+    def decode(self, predictions: np.ndarray) -> Any:
+        before_end = itertools.takewhile(lambda id_: id_ != EOS_ID, predictions.tolist())
+        size = self.spec.vocab_size or 0
+        return super().decode(np.array([i for i in before_end if i != PAD_ID and i < size], int))
+
+    def _joined(self, value: Any) -> Any:
+        return join_turns(value) if self.max_turns and isinstance(value, list | tuple) else value
+
+
+@registry.register_modality(ModalityType.SYMBOL_WEIGHTS_ALL)
+class SymbolsFromZero(Symbols):
+    """Ids of which 0 is scored like any other, such as an agent's actions."""
+
+    scores_zeros = True
+
+    def stated_shape(self) -> tuple[Any, ...]:
+        is_of_frames = self.feature == "input_action"
+        return (self.hparams.get("video_num_input_frames"),) if is_of_frames else self.spec.shape
+
+
+class Prompts(Symbols):
+    """A language model's targets, as the start that it continues: with no EOS."""
+
+    def encode(self, value: Any) -> list[int]:
+        return super().encode(value)[:-1]
+
+    def within(self, limit: int, value: Any, number: int) -> tuple[list[int], bool]:
+        """A prompt loses its start."""
+        kept = value[-limit * CHARACTERS_PER_ID :] if isinstance(value, str) else value
+        ids = self.encoded(kept, number)
+        return ids[-limit:], len(ids) > limit or len(kept) < len(value)
