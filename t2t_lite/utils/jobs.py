@@ -126,9 +126,13 @@ def ordered_map(function: Callable[[Any], Any], items: Iterable[Any], processes:
 def _start(function: Callable[[Any], Any]) -> None:
     global _function
     _function = function
+    stops = (signal.SIGINT, signal.SIGTERM)
+    # The thread inherits this mask. A signal that it took would not wake a task that waits.
+    signal.pthread_sigmask(signal.SIG_BLOCK, stops)
     threading.Thread(target=_die_with_parent, daemon=True).start()
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in stops:
         signal.signal(number, _stop)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, stops)
 
 
 def _stop(number: int, frame: Any) -> None:

@@ -212,7 +212,10 @@ def test_a_signal_stops_the_workers_and_keeps_the_old_data(send, number, run_com
     )
     assert process.stdout.readline() == process.stdout.readline() == b"busy\n"
     send(process.pid, number)
-    _, message = process.communicate(timeout=120)
+    try:
+        _, message = process.communicate(timeout=60)
+    finally:
+        process.kill()
     assert process.returncode == 128 + number and b"Traceback" not in message
     assert listing(tmp_path / "data") == before
 
