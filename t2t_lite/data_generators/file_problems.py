@@ -20,7 +20,7 @@ from t2t_lite.data_generators.text_problems import (
     Text2TextProblem,
     VocabType,
 )
-from t2t_lite.readers import file_rows, reading_log, text_lines
+from t2t_lite.readers import file_rows, paths, reading_log, text_lines
 from t2t_lite.readers.file_rows import ExampleReader, NumberedExample
 from t2t_lite.readers.tables import WantedColumn
 from t2t_lite.utils import registry, streams
@@ -132,7 +132,7 @@ class FileProblem(Text2TextProblem):
             hint = did_you_mean(unknown[0], known, "--")
             raise UserError(f"The problem {self.name} does not take --{unknown[0]}.{hint}")
         given = {
-            name: file_rows.absolute_patterns(value) if name in _PATH_FLAGS else value
+            name: paths.absolute(value) if name in _PATH_FLAGS else value
             for name, value in options.items()
         }
         # Naming the training files states the whole recipe; other flags change the last one.
@@ -164,8 +164,7 @@ class FileProblem(Text2TextProblem):
 
     def named_files(self) -> list[str]:
         values = (self._options[flag] for flag in _PATH_FLAGS if flag in self._options)
-        found = (file_rows.matches_by_pattern(value).values() for value in values)
-        return [path for matches in found for paths in matches for path in paths]
+        return [path for value in values for path in paths.existing(value)]
 
     def _found(self, name: str) -> Any:
         if "found" not in self._options:
@@ -259,9 +258,9 @@ class FileProblem(Text2TextProblem):
         for path, number, texts in itertools.chain.from_iterable(read() for read in readers):
             logger.info(f"The first {label} example is at {path}, line {number}: {texts!r:.300}")
             return
-        paths = (value for flag, value in self._options.items() if flag.startswith(f"{label}_"))
+        typed = (value for flag, value in self._options.items() if flag.startswith(f"{label}_"))
         causes = reading_log.describe_all_skipped() or ["There is no row with text."]
-        raise UserError(f"{' and '.join(paths)}: found 0 usable examples. {' '.join(causes)}")
+        raise UserError(f"{' and '.join(typed)}: found 0 usable examples. {' '.join(causes)}")
 
     def _watch(self, row: NumberedExample) -> None:
         """Sees each training row as the survey reads it."""

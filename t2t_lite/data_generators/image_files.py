@@ -11,6 +11,7 @@ from t2t_lite.data_generators.file_problems import HoldOut, check_limits
 from t2t_lite.data_generators.generation import manages_data
 from t2t_lite.data_generators.problem import DatasetSplit
 from t2t_lite.readers import picture_folders, pictures, reading_log
+from t2t_lite.readers.paths import list_folder
 from t2t_lite.utils import files, jobs, registry
 from t2t_lite.utils.errors import UserError, did_you_mean
 from t2t_lite.utils.jobs import current_job
@@ -64,7 +65,7 @@ class _FolderProblem(image_utils.ImageProblem):
 
     def named_files(self) -> list[str]:
         folders = (folder for label in data_folder.SPLITS for folder in self._folders(label))
-        return [path for folder in folders for path in pictures.list_files(folder)[0]]
+        return [path for each in folders for path in list_folder(each, pictures.EXTENSIONS)[0]]
 
     @property
     def num_channels(self) -> int:

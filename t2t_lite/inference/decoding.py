@@ -19,7 +19,7 @@ from t2t_lite.inference.options import OutputOptions
 from t2t_lite.inference.predictor import Predictor
 from t2t_lite.modalities import Answer
 from t2t_lite.modalities.base import Features, in_parts
-from t2t_lite.readers import pictures
+from t2t_lite.readers import paths
 from t2t_lite.readers.text_lines import read_lines
 from t2t_lite.utils import console, files
 from t2t_lite.utils.errors import UserError
@@ -95,22 +95,18 @@ def items_of_file(
 
 
 def _named_files(source: str, extensions: Sequence[str], encoding: str | None) -> Iterator[str]:
-    for pattern in [source] if files.exists(source) else source.split(","):
-        if not (matches := files.glob(os.path.expanduser(pattern))):
-            raise UserError(f"There is no file {pattern}. Check the path.")
-        for path in matches:
-            if os.path.isdir(path):
-                found = sorted(itertools.chain(*pictures.list_files(path)))
-                others = [each for each in found if not each.lower().endswith(tuple(extensions))]
-                if len(others) == len(found):
-                    raise UserError(f"{path} holds no file that ends in {', '.join(extensions)}.")
-                if others:
-                    logger.warning(f"{len(others):,} file(s) are no inputs, such as {others[0]}.")
-                yield from sorted(set(found) - set(others))
-            elif path.lower().endswith((".txt", ".lst")):
-                yield from filter(None, map(str.strip, read_lines(path, encoding)))
-            else:
-                yield path
+    for path in paths.typed_files(source):
+        if os.path.isdir(path):
+            found, others = paths.list_folder(path, extensions)
+            if not found:
+                raise UserError(f"{path} holds no file that ends in {', '.join(extensions)}.")
+            if others:
+                logger.warning(f"{len(others):,} file(s) are no inputs, such as {others[0]}.")
+            yield from found
+        elif path.lower().endswith((".txt", ".lst")):
+            yield from filter(None, map(str.strip, read_lines(path, encoding)))
+        else:
+            yield path
 
 
 def items_of_split(

@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from t2t_lite.readers import json_rows, reading_log, tables, text_lines
+from t2t_lite.readers import json_rows, paths, reading_log, tables, text_lines
 from t2t_lite.readers.tables import Table, WantedColumn
 from t2t_lite.readers.text_lines import LineRange
 from t2t_lite.utils import files
@@ -28,46 +28,11 @@ ExampleReader = Callable[[], Iterator[NumberedExample]]
 _OTHER_EXTENSIONS = {"tab": "tsv", "ndjson": "jsonl", "pq": "parquet", "text": ""}
 
 
-def absolute_patterns(value: Any) -> str:
-    """A flag's paths, made absolute, between commas. A name may hold a comma too."""
-    patterns, rest = [], os.fspath(value).split(",")
-    while rest:
-        joined = (",".join(rest[:count]).strip() for count in range(1, len(rest) + 1))
-        pattern = next((p for p in joined if p and _names_files(p)), rest[0].strip())
-        patterns.append(pattern)
-        del rest[: pattern.count(",") + 1]
-    return ",".join(map(files.absolute, filter(None, patterns)))
-
-
-def _names_files(pattern: str) -> bool:
-    return any(not os.path.isdir(path) for path in _matches(files.absolute(pattern)))
-
-
-def _matches(pattern: str) -> list[str]:
-    """A folder that has this very name wins over its reading as a pattern."""
-    folder = pattern
-    while not (files.is_remote(pattern) or os.path.exists(folder) or not folder):
-        folder = os.path.dirname(folder)
-    if folder == pattern:
-        return files.glob(pattern)
-    return files.glob(pattern.removeprefix(folder).lstrip(os.sep), folder)
-
-
-def matches_by_pattern(absolute: str) -> dict[str, list[str]]:
-    return {pattern: _matches(pattern) for pattern in re.split(r",(?=[/\\]|\w+:[/\\])", absolute)}
-
-
 def named_files(options: Mapping[str, Any], flag: str) -> list[LineRange]:
-    """`options[flag]` is a result of `absolute_patterns`."""
-    found = []
-    for pattern, paths in matches_by_pattern(options[flag]).items():
-        if not paths:
-            raise UserError(f"--{flag}: there is no file {pattern}. Check the path.")
-        for path in paths:
-            if not (files.is_remote(path) or os.path.isfile(path)):
-                raise UserError(f"--{flag}: {path} is not a regular file. It is read repeatedly.")
-            found.append(text_lines.whole_file(path))
-    return found
+    found = paths.typed_files(options[flag])
+    for path in itertools.filterfalse(files.is_file, found):
+        raise UserError(f"--{flag}: {path} is not a regular file. It is read repeatedly.")
+    return list(map(text_lines.whole_file, found))
 
 
 def format_of(file: LineRange, wanted: Sequence[WantedColumn], stated: Mapping[str, Any]) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from t2t_lite.readers import pictures, reading_log
+from t2t_lite.readers.paths import list_folder
 from t2t_lite.utils.errors import UserError
 
 _SPLIT = re.compile(
@@ -26,7 +27,7 @@ def pictures_in(folder: str) -> list[str]:
     """Other files are left out and counted."""
     if not os.path.isdir(folder):
         raise UserError(f"There is no folder {folder} on this machine. Check the path.")
-    found, others = pictures.list_files(folder)
+    found, others = list_folder(folder, pictures.EXTENSIONS)
     for path in others:
         cause = (
             "leads back or is read already"

@@ -4,14 +4,12 @@ Pixels are [height, width, channels] arrays of bytes.
 """
 
 import io
-import itertools
 import logging
 import os
 import struct
 import warnings
 import zlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -27,7 +25,6 @@ _FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")  # Not EPS, whic
 _PNG_COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}
 _DARKEST_DEEP_PICTURE = 64  # Of 255: the most that 14 bits reach.
 _RESCALE = "Scale its values to 0 to 65,535, or save it with 8 bits."
-_CLUTTER = ("thumbs.db", "desktop.ini", "__macosx")
 
 
 class BadPictureError(UserError):
@@ -37,30 +34,6 @@ class BadPictureError(UserError):
 
     def __str__(self) -> str:
         return f"{self.path} {self.cause}. Mend or remove it."
-
-
-def list_files(folder: str) -> tuple[list[str], list[str]]:
-    """The pictures under a folder; and its other files and links that lead back. Both sorted."""
-    root = Path(folder).resolve()
-    found, others, seen = list[str](), list[str](), {root, *root.parents}
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        inner = [Path(parent, name) for name in sorted(folders) if not _is_clutter(name)]
-        folders.clear()
-        for path in sorted(inner, key=Path.is_symlink):
-            if path.resolve() in seen:
-                others.append(os.path.join(parent, path.name))
-            else:
-                seen.add(path.resolve())
-                folders.append(path.name)
-        for name in itertools.filterfalse(_is_clutter, names):
-            kind = found if name.lower().endswith(EXTENSIONS) else others
-            kind.append(os.path.join(parent, name))
-    return sorted(found), sorted(others)
-
-
-def _is_clutter(name: str) -> bool:
-    """What file managers leave beside pictures."""
-    return name.startswith(".") or name.lower() in _CLUTTER
 
 
 def read(source: Any, channels: int = 3, warn: Callable[[str], Any] = logger.warning) -> np.ndarray:
@@ -188,13 +161,3 @@ def to_png(pixels: np.ndarray) -> bytes:
         struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
         for chunk in chunks
     )
-
-
-def write_gif(frames: list[np.ndarray], path: str, zoom: int = 2) -> None:
-    from PIL import Image
-
-    images = [Image.fromarray(np.broadcast_to(f, (*f.shape[:2], 3))) for f in frames]
-    size = (images[0].width * zoom, images[0].height * zoom)
-    first, *rest = (image.resize(size, Image.Resampling.NEAREST) for image in images)
-    with files.atomic_write(path, "wb") as stream:
-        first.save(stream, "GIF", save_all=True, append_images=rest, duration=70, loop=0)

@@ -13,6 +13,7 @@ from PIL import Image
 
 from t2t_lite.data_generators.generation import generate
 from t2t_lite.readers import pictures
+from t2t_lite.readers.paths import list_folder
 from t2t_lite.utils import registry
 from t2t_lite.utils.errors import UserError
 
@@ -217,11 +218,11 @@ def test_composed_and_decomposed_names_are_one_class(folder, tmp_path):
 
 @pytest.mark.parametrize("target", [".", "..", "../..", "../light"])
 def test_a_link_loop_gives_each_picture_once(folder, tmp_path, target):
-    plain = pictures.list_files(str(folder))[0]
+    plain = list_folder(str(folder), pictures.EXTENSIONS)[0]
     UPRIGHT.save(tmp_path / "outside.png")
     for name in ("again", "and_again"):
         (folder / "dark" / name).symlink_to(target)
-    assert pictures.list_files(str(folder))[0] == plain
+    assert list_folder(str(folder), pictures.EXTENSIONS)[0] == plain
     assert classes(folder, tmp_path) == (["dark", "light"], 6)
 
 

@@ -10,7 +10,7 @@ import pytest
 import stored_data
 
 from t2t_lite.data_generators import file_problems
-from t2t_lite.readers import reading_log, text_lines
+from t2t_lite.readers import paths, reading_log, text_lines
 from t2t_lite.utils import files, registry
 from t2t_lite.utils.errors import UserError
 
@@ -220,14 +220,25 @@ def test_lines_that_are_dropped_twice_count_once():
 @pytest.mark.parametrize("folder", ["[corpora]", "a,b", "what? *"])
 @pytest.mark.parametrize("typed", ["part*.tsv", "part1.tsv,part2.tsv", "part[1].tsv, part2.*"])
 def test_only_what_was_typed_is_a_pattern(datagen, write, monkeypatch, folder, typed):
-    paths = [write(f"{folder}/part{n}.tsv", f"Line {n}.\tZeile {n}.\n") for n in (1, 2)]
+    parts = [write(f"{folder}/part{n}.tsv", f"Line {n}.\tZeile {n}.\n") for n in (1, 2)]
     write("c/part1.tsv", "A decoy.\tEin Köder.\n")
-    monkeypatch.chdir(paths[0].parent)
+    monkeypatch.chdir(parts[0].parent)
     assert datagen("translate_files", train_file=typed) == (1, 1)
     monkeypatch.chdir("..")
     assert datagen("translate_files") == (1, 1)
-    assert datagen("translate_files", train_file=",".join(map(str, paths))) == (1, 1)
+    assert datagen("translate_files", train_file=",".join(map(str, parts))) == (1, 1)
     assert datagen("translate_files", train_file=f"{folder}/part*.tsv") == (1, 1)
+
+
+@pytest.mark.parametrize("folder", ["[x]", "a,b"])
+def test_a_folder_is_found_and_listed_whatever_its_name(write, monkeypatch, tmp_path, folder):
+    for name in (f"{folder}/1.WAV", f"{folder}/._1.wav", f"{folder}/notes.md", "a/2.wav", "x"):
+        write(name, "")
+    monkeypatch.chdir(tmp_path)
+    assert paths.typed_files(f"{folder},a,{folder}/*.WAV") == [folder, "a", f"{folder}/1.WAV"]
+    assert paths.list_folder(folder, [".wav"]) == ([f"{folder}/1.WAV"], [f"{folder}/notes.md"])
+    with pytest.raises(UserError, match="no file lost"):
+        paths.typed_files(f"{folder},lost")
 
 
 def test_files_may_be_urls(datagen, tmp_path):
