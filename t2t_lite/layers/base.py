@@ -1,11 +1,13 @@
-"""The base of our layers, and the stable names under which weights are stored."""
+"""The base of our layers, the names under which weights are stored, and the simplest layers."""
 
-from collections.abc import Iterator, Mapping
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from t2t_lite.utils.tf_import import keras
+from t2t_lite.layers import initializers, randomness
+from t2t_lite.utils.tf_import import keras, tf
 
 
 class BaseLayer(keras.layers.Layer):
@@ -63,3 +65,57 @@ def named_weights(root: keras.layers.Layer) -> dict[str, keras.Variable]:
 
     visit(root, "")
     return named
+
+
+def linear(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor | None = None) -> tf.Tensor:
+    """[..., in] times [in, out], as one matrix product."""
+    y = tf.matmul(tf.reshape(x, [-1, kernel.shape[0]]), tf.cast(kernel, x.dtype))
+    if bias is not None:
+        y = tf.nn.bias_add(y, tf.cast(bias, x.dtype))
+    if x.shape.rank == 2:
+        return y
+    leading = [size or tf.shape(x)[axis] for axis, size in enumerate(x.shape[:-1])]
+    return tf.reshape(y, [*leading, kernel.shape[1]])
+
+
+class Dense(BaseLayer):
+    """`bias` is the bias's first value, or None for no bias."""
+
+    def __init__(self, input_size: int, size: int, bias: float | None = 0.0) -> None:
+        super().__init__()
+        self.kernel = self.new_weight("kernel", initializers.kernel(input_size, size))
+        self.bias = None if bias is None else self.new_weight("bias", np.full(size, bias))
+
+    def call(self, *parts: tf.Tensor) -> tf.Tensor:
+        """Several parts are joined along the last axis."""
+        x = parts[0] if len(parts) == 1 else tf.concat(parts, -1)
+        return linear(x, self.kernel, self.bias)
+
+
+def standardized(x: tf.Tensor, axes: Sequence[int], epsilon: float) -> tf.Tensor:
+    """With mean 0 and variance 1 over `axes`, in single precision."""
+    precise = tf.cast(x, tf.float32)
+    centered = precise - tf.reduce_mean(precise, axes, keepdims=True)
+    variance = tf.reduce_mean(tf.square(centered), axes, keepdims=True)
+    return centered * tf.math.rsqrt(variance + epsilon)
+
+
+class LayerNorm(BaseLayer):
+    def __init__(self, size: int, epsilon: float) -> None:
+        super().__init__()
+        self.epsilon = epsilon
+        self.scale = self.new_weight("scale", np.ones(size))
+        self.bias = self.new_weight("bias", np.zeros(size))
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        normal = standardized(x, [-1], self.epsilon)
+        return tf.cast(normal * self.scale.value + self.bias.value, x.dtype)
+
+
+@dataclasses.dataclass(frozen=True)
+class Dropout:
+    rate: float = 0.0
+    shared_axes: tuple[int, ...] = ()
+
+    def __call__(self, x: tf.Tensor) -> tf.Tensor:
+        return randomness.dropout(x, self.rate, self.shared_axes)

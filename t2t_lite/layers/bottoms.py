@@ -2,8 +2,7 @@
 
 import math
 
-from t2t_lite.layers.base import BaseLayer
-from t2t_lite.layers.basics import Dense, LayerNorm
+from t2t_lite.layers.base import BaseLayer, Dense, LayerNorm
 from t2t_lite.layers.convolutions import padded_to_multiple, signed
 from t2t_lite.utils.tf_import import tf
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from t2t_lite.layers import initializers, randomness
-from t2t_lite.layers.base import BaseLayer
+from t2t_lite.layers.base import BaseLayer, standardized
 from t2t_lite.utils.tf_import import keras, tf
 
 
@@ -113,7 +113,4 @@ class NormedConv(BaseLayer):
 
 def instance_norm(x: tf.Tensor) -> tf.Tensor:
     """Each channel of each picture by itself, so that no result depends on the batch."""
-    precise = tf.cast(x, tf.float32)
-    centered = precise - tf.reduce_mean(precise, [1, 2], keepdims=True)
-    variance = tf.reduce_mean(tf.square(centered), [1, 2], keepdims=True)
-    return tf.cast(centered * tf.math.rsqrt(variance + 1e-5), x.dtype)
+    return tf.cast(standardized(x, [1, 2], 1e-5), x.dtype)

@@ -3,8 +3,7 @@
 import math
 
 from t2t_lite.layers import cross_entropy, initializers, randomness, sequences
-from t2t_lite.layers.base import BaseLayer
-from t2t_lite.layers.basics import Dense
+from t2t_lite.layers.base import BaseLayer, Dense
 from t2t_lite.layers.convolutions import signed
 from t2t_lite.utils.tf_import import tf
 

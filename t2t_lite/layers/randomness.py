@@ -11,7 +11,7 @@ import contextvars
 import dataclasses
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from t2t_lite.utils.tf_import import tf
@@ -61,15 +61,9 @@ def replaying(key: tf.Tensor | None, step: tf.Tensor | None = None) -> Iterator[
         _stream.reset(token)
 
 
-@contextmanager
-def seeded(seed: tf.Tensor | None) -> Iterator[None]:
+def seeded(seed: tf.Tensor | None) -> AbstractContextManager[None]:
     """Turns dropout on, drawn from two integers; None turns it off."""
-    if seed is None:
-        with replaying(None):
-            yield
-    else:
-        with replaying(_mixed(_spread(seed[0] + 1)), seed[1]):
-            yield
+    return replaying(None) if seed is None else replaying(_mixed(_spread(seed[0] + 1)), seed[1])
 
 
 def fork() -> tf.Tensor | None:

@@ -79,21 +79,6 @@ def timing_signal(positions: tf.Tensor, depth: int, dtype: tf.DType = tf.float32
     return tf.cast(tf.concat([tf.sin(angles), tf.cos(angles), *odd_one], -1), dtype)
 
 
-def timing_signal_by_table(
-    layout: Segments, depth: int, dtype: tf.DType, offsets: tf.Tensor | None
-) -> tf.Tensor:
-    """The signal at `layout.positions` plus any [batch, 1] `offsets`.
-
-    Without offsets, each distinct position is computed once.
-    """
-    if offsets is not None:
-        return timing_signal(layout.positions + offsets, depth, dtype)
-    if layout.positions.shape[0] == 1:
-        return timing_signal(layout.positions, depth, dtype)
-    table = timing_signal(tf.range(tf.shape(layout.positions)[1]), depth, dtype)
-    return tf.gather(table, layout.positions)
-
-
 def unpadded(values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """A batch of any feature with zeros for padding, and the [batch, length] mask of the rest.
 

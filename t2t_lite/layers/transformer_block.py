@@ -1,16 +1,25 @@
-"""One Transformer layer, and a stack of them. Training and cached decoding share this code."""
+"""A Transformer layer's parts, the layer, and a stack. Training and cached decoding share them."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from t2t_lite.layers import randomness
-from t2t_lite.layers.attention import Attention, Memory
-from t2t_lite.layers.base import BaseLayer
-from t2t_lite.layers.basics import Dropout, Steps
-from t2t_lite.layers.feed_forward import Cache, ConvolutionalFeedForward, FeedForward
-from t2t_lite.layers.sequences import Segments, timing_signal_by_table
+import numpy as np
+
+from t2t_lite.layers import initializers, probes, randomness, sequences
+from t2t_lite.layers.base import BaseLayer, Dense, Dropout, LayerNorm, linear
+from t2t_lite.layers.sequences import Segments
+from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.tf_import import tf
+
+Cache = dict[str, Any]
+"""What one use of a layer remembers of earlier positions. The layer updates it in place."""
+
+ACTIVATIONS = {
+    "relu": tf.nn.relu,
+    "gelu": tf.nn.gelu,
+    "gelu_tanh": lambda x: x * tf.sigmoid(x * (1.5957691216 + 0.0713548163 * tf.square(x))),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,21 +43,20 @@ class BlockConfig:
     attention_bias: bool = False
     activation: str = "relu"
 
-    def steps(self, letters: str) -> Steps:
-        return Steps(letters, self.size, self.layer_dropout, self.norm_epsilon)
 
-    def attention(self, max_relative_position: int = 0) -> Attention:
-        sizes = self.size, self.heads, self.key_size, self.value_size
-        bias = 0.0 if self.attention_bias else None
-        return Attention(*sizes, self.attention_dropout, max_relative_position, bias)
+class Memory(NamedTuple):
+    """What queries attend to, each [batch, heads, length, depth per head]."""
+
+    keys: tf.Tensor
+    values: tf.Tensor
 
 
-@dataclasses.dataclass(frozen=True)
-class View:
+@dataclasses.dataclass
+class PassContext:
     """What the layers of a stack may see during one pass."""
 
     name: str  # "encoder" or "decoder"
-    layout: Segments
+    segments: Segments
     bias: tf.Tensor  # [batch or 1, 1, queries, keys]
     distances: tf.Tensor  # [queries, keys]
     inputs: Sequence[Memory] = ()  # The encoder's output, as each of the stack's blocks sees it.
@@ -57,65 +65,233 @@ class View:
     position_offsets: tf.Tensor | None = None  # [batch, 1]
 
     def timing_signal(self, like: tf.Tensor) -> tf.Tensor:
-        depth = like.shape[-1]
-        return timing_signal_by_table(self.layout, depth, like.dtype, self.position_offsets)
+        """The sinusoids of each position. Without offsets, each distinct one is computed once."""
+        positions, depth = self.segments.positions, like.shape[-1]
+        if self.position_offsets is not None:
+            return sequences.timing_signal(positions + self.position_offsets, depth, like.dtype)
+        if positions.shape[0] == 1:
+            return sequences.timing_signal(positions, depth, like.dtype)
+        table = sequences.timing_signal(tf.range(tf.shape(positions)[1]), depth, like.dtype)
+        return tf.gather(table, positions)
+
+
+class Attention(BaseLayer):
+    """Multi-head attention, with relative positions up to `reach` apart (Shaw et al., 2018)."""
+
+    def __init__(self, config: BlockConfig, reach: int = 0) -> None:
+        super().__init__()
+        self.heads, self.dropout, self.reach = config.heads, config.attention_dropout, reach
+        self.key_depth = config.key_size // config.heads
+        self.value_depth = config.value_size // config.heads
+        bias = 0.0 if config.attention_bias else None
+        self.query = Dense(config.size, config.key_size, bias)
+        self.key = Dense(config.size, config.key_size, bias)
+        self.value = Dense(config.size, config.value_size, bias)
+        self.merge = Dense(config.value_size, config.size, bias)
+        if reach:
+            keys = initializers.kernel(2 * reach + 1, self.key_depth)
+            values = initializers.kernel(2 * reach + 1, self.value_depth)
+            self.relative_keys = self.new_weight("relative_keys", keys)
+            self.relative_values = self.new_weight("relative_values", values)
+
+    def memory(self, x: tf.Tensor) -> Memory:
+        rows = None if x.shape[1] == 1 else tf.shape(x)[0]
+        return Memory(self._split(self.key(x), rows), self._split(self.value(x), rows))
+
+    def empty_memory(self, rows: tf.Tensor, dtype: tf.DType) -> Memory:
+        depths = self.key_depth, self.value_depth
+        return Memory(*(tf.zeros([rows, self.heads, 0, depth], dtype) for depth in depths))
+
+    def call(
+        self,
+        x: tf.Tensor,
+        memory: Memory,
+        bias: tf.Tensor,
+        distances: tf.Tensor | None = None,
+        probe: str = "attention",
+    ) -> tf.Tensor:
+        """`distances` is [queries, keys]: the key's index less the query's.
+
+        `x` may have k rows for each row of `memory`. That is how the beams of one sentence
+        share its encoder's keys with no copy.
+        """
+        queries = self.query(x) * self.key_depth**-0.5
+        # With one query to a row, a batch of tiny matrix products is slower than a plain sum.
+        is_single = x.shape[1] == 1 and distances is not None
+        queries = self._split(queries, None if is_single else tf.shape(memory.keys)[0])
+        if is_single:
+            scores = tf.reduce_sum(queries * memory.keys, -1)[:, :, None]
+        else:
+            scores = tf.matmul(queries, memory.keys, transpose_b=True)  # [b, heads, queries, keys]
+        if self.reach:
+            nearest = tf.clip_by_value(distances, -self.reach, self.reach) + self.reach
+            key_terms = tf.gather(tf.cast(self.relative_keys, x.dtype), nearest)  # [q, k, depth]
+            scores += tf.einsum("bhqd,qkd->bhqk", queries, key_terms)
+        weights = tf.nn.softmax(tf.cast(scores, tf.float32) + bias)
+        probes.record(probe, weights)
+        weights = self.dropout(tf.cast(weights, x.dtype))
+        if is_single:
+            mixed = tf.reduce_sum(tf.linalg.matrix_transpose(weights) * memory.values, 2, True)
+        else:
+            mixed = tf.matmul(weights, memory.values)  # [b, heads, queries, depth]
+        if self.reach:
+            value_terms = tf.gather(tf.cast(self.relative_values, x.dtype), nearest)
+            mixed += tf.einsum("bhqk,qkd->bhqd", weights, value_terms)
+        joined_shape = [-1, x.shape[1] or tf.shape(x)[1], self.heads * self.value_depth]
+        return self.merge(tf.reshape(tf.transpose(mixed, [0, 2, 1, 3]), joined_shape))
+
+    def _split(self, x: tf.Tensor, rows: tf.Tensor | None) -> tf.Tensor:
+        """To [rows, heads, length, depth]. With no `rows`, each position gets its own."""
+        depth = x.shape[-1] // self.heads
+        if rows is None:
+            return tf.reshape(x, [-1, self.heads, 1, depth])
+        return tf.transpose(tf.reshape(x, [rows, -1, self.heads, depth]), [0, 2, 1, 3])
+
+
+class FeedForward(BaseLayer):
+    def __init__(self, config: BlockConfig) -> None:
+        super().__init__()
+        self.activation = ACTIVATIONS[config.activation]
+        self.expand = Dense(config.size, config.filter_size)
+        self.reduce = Dense(config.filter_size, config.size)
+        self.dropout = config.relu_dropout
+
+    def empty_cache(self, rows: tf.Tensor, dtype: tf.DType) -> Cache:
+        return {}
+
+    def call(self, x: tf.Tensor, segments: Segments, cache: Cache | None) -> tf.Tensor:
+        return self.reduce(self.dropout(self.activation(self.expand(x))))
+
+
+class SeparableConvolution(BaseLayer):
+    """A filter along the sequence for each channel, then a dense layer."""
+
+    def __init__(self, input_size: int, size: int, width: int, causal: bool) -> None:
+        super().__init__()
+        self.width = width
+        self.first_offset = 1 - width if causal else -(width // 2)
+        self.depthwise = self.new_weight("depthwise", initializers.kernel(width, 1, input_size, 1))
+        self.pointwise = self.new_weight("pointwise", initializers.kernel(1, 1, input_size, size))
+        self.bias = self.new_weight("bias", np.zeros(size))
+
+    def empty_history(self, rows: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+        return tf.zeros([rows, self.width - 1, self.depthwise.shape[2]], dtype)
+
+    def call(
+        self, x: tf.Tensor, segments: Segments, history: tf.Tensor | None
+    ) -> tuple[tf.Tensor, tf.Tensor | None]:
+        """When decoding, `history` holds the inputs before `x`; the new one is returned too."""
+        if history is None:
+            taps = [segments.shifted(x, self.first_offset + tap) for tap in range(self.width)]
+        else:
+            known = tf.concat([history, x], 1)
+            taps = [known[:, tap : tap + tf.shape(x)[1]] for tap in range(self.width)]
+            history = tf.ensure_shape(known[:, 1 - self.width :], history.shape)
+        filters = tf.unstack(tf.cast(self.depthwise, x.dtype)[:, 0, :, 0])
+        filtered = tf.add_n([tap * weights for tap, weights in zip(taps, filters, strict=True)])
+        return linear(filtered, self.pointwise.value[0, 0], self.bias), history
+
+
+class ConvolutionalFeedForward(BaseLayer):
+    def __init__(self, config: BlockConfig) -> None:
+        super().__init__()
+        self.expand = SeparableConvolution(config.size, config.filter_size, 3, config.causal)
+        self.reduce = SeparableConvolution(config.filter_size, config.size, 5, config.causal)
+        self.dropout = config.relu_dropout
+
+    def empty_cache(self, rows: tf.Tensor, dtype: tf.DType) -> Cache:
+        return {
+            "expand": self.expand.empty_history(rows, dtype),
+            "reduce": self.reduce.empty_history(rows, dtype),
+        }
+
+    def call(self, x: tf.Tensor, segments: Segments, cache: Cache | None) -> tf.Tensor:
+        cache = {} if cache is None else cache
+        x, cache["expand"] = self.expand(x, segments, cache.get("expand"))
+        x, cache["reduce"] = self.reduce(self.dropout(tf.nn.relu(x)), segments, cache.get("reduce"))
+        return x
+
+
+class Processing(BaseLayer):
+    """What comes before or after a sublayer: n(ormalize), d(ropout), a(dd its input)."""
+
+    def __init__(self, config: BlockConfig, letters: str) -> None:
+        super().__init__()
+        if set(letters) - set("nda") or letters.count("n") > 1:
+            raise UserError(
+                f"The layer sequence {letters!r} is not supported. "
+                "Use 'none', or the letters a, d and at most one n."
+            )
+        self.letters = letters
+        self.dropout = config.layer_dropout
+        self.norm = LayerNorm(config.size, config.norm_epsilon) if "n" in letters else None
+
+    def call(self, x: tf.Tensor, sublayer_input: tf.Tensor | None = None) -> tf.Tensor:
+        for letter in self.letters:
+            if letter == "a":
+                x += sublayer_input
+            elif letter == "d":
+                x = self.dropout(x)
+            elif self.norm is not None:
+                x = self.norm(x)
+        return x
 
 
 class Sublayer(BaseLayer):
     def __init__(self, layer: BaseLayer, config: BlockConfig) -> None:
         super().__init__()
-        self.before = config.steps(config.before)
+        self.before = Processing(config, config.before)
         self.layer = layer
-        self.after = config.steps(config.after)
+        self.after = Processing(config, config.after)
 
 
 class TransformerBlock(BaseLayer):
     """Self-attention, attention to the inputs, then a feed-forward network.
 
-    `index` is its place among its stack's blocks, and so in `View.inputs`.
+    `index` is its place among its stack's blocks, and so in `PassContext.inputs`.
     """
 
     def __init__(self, config: BlockConfig, index: int) -> None:
         super().__init__()
         self.index = index
         self.recompute = config.recompute
-        self.self_attention = Sublayer(config.attention(config.max_relative_position), config)
-        self.cross_attention = None
+        self.self_attention = Sublayer(Attention(config, config.max_relative_position), config)
+        self.cross_attention = self.ffn = None
         if config.attends_to_inputs:
-            self.cross_attention = Sublayer(config.attention(), config)
-        self.ffn = None
-        shape = config.size, config.filter_size, config.relu_dropout
-        if config.feed_forward == "fc":
-            self.ffn = Sublayer(FeedForward(*shape, config.activation), config)
-        elif config.feed_forward == "sepconv":
-            self.ffn = Sublayer(ConvolutionalFeedForward(*shape, config.causal), config)
+            self.cross_attention = Sublayer(Attention(config), config)
+        if config.feed_forward:
+            kind = FeedForward if config.feed_forward == "fc" else ConvolutionalFeedForward
+            self.ffn = Sublayer(kind(config), config)
 
     def empty_cache(self, rows: tf.Tensor, dtype: tf.DType) -> Cache:
         cache = self.ffn.layer.empty_cache(rows, dtype) if self.ffn else {}
         return {**cache, "past": self.self_attention.layer.empty_memory(rows, dtype)}
 
-    def call(self, x: tf.Tensor, view: View) -> tf.Tensor:
-        inputs = view.inputs[self.index] if self.cross_attention else ()
+    def call(self, x: tf.Tensor, context: PassContext) -> tf.Tensor:
+        inputs = context.inputs[self.index] if self.cross_attention else ()
         if not (self.recompute and randomness.is_training()):
-            return self._transform(x, view, inputs)
-        transform = randomness.repeatable(lambda x, *inputs: self._transform(x, view, inputs))
+            return self._transform(x, context, inputs)
+        transform = randomness.repeatable(lambda x, *inputs: self._transform(x, context, inputs))
         return tf.recompute_grad(transform)(x, *inputs)
 
-    def _transform(self, x: tf.Tensor, view: View, inputs: Sequence[tf.Tensor]) -> tf.Tensor:
-        cache = next(view.caches) if view.caches else None
+    def _transform(
+        self, x: tf.Tensor, context: PassContext, inputs: Sequence[tf.Tensor]
+    ) -> tf.Tensor:
+        cache = next(context.caches) if context.caches else None
         part = self.self_attention
         y = part.before(x)
         memory = part.layer.memory(y)
         if cache is not None:
             both = zip(cache["past"], memory, strict=True)
             memory = cache["past"] = Memory(*(tf.concat(pair, 2) for pair in both))
-        x = part.after(part.layer(y, memory, view.bias, view.distances, f"{view.name}_self"), x)
+        y = part.layer(y, memory, context.bias, context.distances, f"{context.name}_self")
+        x = part.after(y, x)
         if self.cross_attention:
             part = self.cross_attention
-            y = part.layer(part.before(x), Memory(*inputs), view.inputs_bias, probe="cross")
+            y = part.layer(part.before(x), Memory(*inputs), context.inputs_bias, probe="cross")
             x = part.after(y, x)
         if self.ffn:
-            x = self.ffn.after(self.ffn.layer(self.ffn.before(x), view.layout, cache), x)
+            x = self.ffn.after(self.ffn.layer(self.ffn.before(x), context.segments, cache), x)
         return x
 
 
@@ -133,7 +309,7 @@ class Stack(BaseLayer):
     def __init__(self, config: BlockConfig, depth: int) -> None:
         super().__init__()
         self.blocks = [TransformerBlock(config, index) for index in range(depth)]
-        self.finish = config.steps(config.before)
+        self.finish = Processing(config, config.before)
 
     def uses(self) -> list[TransformerBlock]:
         """The blocks in the order in which one pass uses them."""
@@ -143,7 +319,11 @@ class Stack(BaseLayer):
         distinct = {block.index: block.cross_attention for block in self.uses()}
         return [part.layer.memory(encoded) for _, part in sorted(distinct.items()) if part]
 
-    def call(self, x: tf.Tensor, view: View) -> StackOutput:
-        for block in self.blocks:
-            x = block(x, view)
-        return StackOutput(self.finish(x))
+    def call(self, x: tf.Tensor, context: PassContext) -> StackOutput:
+        return StackOutput(self.finish(through(self.blocks, x, context)))
+
+
+def through(blocks: Sequence[TransformerBlock], x: tf.Tensor, context: PassContext) -> tf.Tensor:
+    for block in blocks:
+        x = block(x, context)
+    return x

@@ -6,9 +6,9 @@ from model_cases import batch_of, random_examples, small_model
 
 from t2t_lite.layers import cross_entropy, initializers, randomness
 from t2t_lite.layers.base import named_weights
-from t2t_lite.layers.conv_gru import DiagonalConvGRU
-from t2t_lite.layers.lstm_cells import StackedLSTM
-from t2t_lite.models.networks.neural_gpu import in_two_rows
+from t2t_lite.models.networks.lstm import StackedLSTM
+from t2t_lite.models.networks.neural_gpu import DiagonalConvGRU, in_two_rows
+from t2t_lite.utils.hparam import HParams
 from t2t_lite.utils.tf_import import keras, tf
 
 
@@ -92,7 +92,7 @@ def test_truncation_stops_the_gradient_between_spans_and_keeps_the_loss():
 
 
 def test_open_diagonal_gates_move_a_third_of_the_state_each_way():
-    cell = DiagonalConvGRU(3, 3, dropout=0.0)
+    cell = DiagonalConvGRU(HParams(kernel_height=3, hidden_size=3, dropout=0.0))
     cell.gate.kernel.assign(tf.zeros_like(cell.gate.kernel))
     cell.gate.bias.assign(tf.ones(3))
     moved, _ = cell(tf.constant([[[0.0] * 3, [1.0] * 3, [0.0] * 3]]))

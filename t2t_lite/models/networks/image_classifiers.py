@@ -3,8 +3,7 @@
 import math
 
 from t2t_lite.layers import randomness
-from t2t_lite.layers.base import BaseLayer
-from t2t_lite.layers.basics import Dense
+from t2t_lite.layers.base import BaseLayer, Dense
 from t2t_lite.layers.convolutions import BatchNorm, Conv, NormedConv
 from t2t_lite.models import checks
 from t2t_lite.models.base import Tensors

@@ -1,13 +1,80 @@
 """The Neural GPU: convolutional GRUs applied once for each symbol of the input."""
 
-from t2t_lite.layers import randomness
-from t2t_lite.layers.base import BaseLayer
-from t2t_lite.layers.conv_gru import ConvGRU, DiagonalConvGRU
+import numpy as np
+
+from t2t_lite.layers import initializers, randomness
+from t2t_lite.layers.base import BaseLayer, linear
+from t2t_lite.layers.sequences import shifted
 from t2t_lite.models import checks
 from t2t_lite.models.base import Losses, Model, Tensors
 from t2t_lite.utils.features import TaskSpec
 from t2t_lite.utils.hparam import HParams
 from t2t_lite.utils.tf_import import tf
+
+
+class Convolution(BaseLayer):
+    def __init__(self, hparams: HParams, bias: float) -> None:
+        super().__init__()
+        width, size = hparams.kernel_height, hparams.hidden_size
+        self.kernel = self.new_weight("kernel", initializers.kernel(width, 1, size, size))
+        self.bias = self.new_weight("bias", np.full(size, bias))
+
+
+def convolve(x: tf.Tensor, *convolutions: Convolution) -> list[tf.Tensor]:
+    """Several convolutions of one input as one matrix product, which is fast inside a loop."""
+    width, _, size, _ = convolutions[0].kernel.shape
+    windows = tf.concat([shifted(x, tap - (width - 1) // 2) for tap in range(width)], -1)
+    kernel = tf.concat([tf.reshape(c.kernel, [width * size, size]) for c in convolutions], 1)
+    bias = tf.concat([tf.convert_to_tensor(c.bias) for c in convolutions], 0)
+    return tf.split(linear(windows, kernel, bias), len(convolutions), -1)
+
+
+class ConvGRU(BaseLayer):
+    """Kaiser and Sutskever's cell. `gate_cutoff` above 1 lets a gate reach exactly 0 and 1."""
+
+    def __init__(self, hparams: HParams) -> None:
+        super().__init__()
+        self.cutoff = hparams.gate_cutoff
+        self.reset = Convolution(hparams, bias=1.0)
+        self.gate = Convolution(hparams, bias=1.0)
+        self.candidate = Convolution(hparams, bias=0.0)
+
+    def call(self, x: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        """The next state, and the values that went into its squashing functions."""
+        reset, gate = convolve(x, self.reset, self.gate)
+        [candidate] = convolve(self._squashed(reset) * x, self.candidate)
+        proposal = tf.tanh(candidate)
+        return proposal + self._squashed(gate) * (x - proposal), [reset, gate, candidate]
+
+    def _squashed(self, x: tf.Tensor) -> tf.Tensor:
+        return tf.clip_by_value(self.cutoff * tf.sigmoid(x) - (self.cutoff - 1) / 2, 0.0, 1.0)
+
+
+class DiagonalConvGRU(BaseLayer):
+    """Freivalds and Liepins's cell: hard nonlinearities, and a state that moves as it is kept.
+
+    A third of the channels is carried from the left neighbour and a third from the right.
+    """
+
+    def __init__(self, hparams: HParams) -> None:
+        super().__init__()
+        self.dropout = hparams.dropout
+        self.reset = Convolution(hparams, bias=0.5)
+        self.gate = Convolution(hparams, bias=0.7)
+        self.candidate = Convolution(hparams, bias=0.0)
+
+    def call(self, x: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        reset, gate = convolve(x, self.reset, self.gate)
+        [candidate] = convolve(_hard_sigmoid(reset) * x, self.candidate)
+        proposal = randomness.dropout(tf.clip_by_value(candidate, -1.0, 1.0), self.dropout)
+        third = x.shape[-1] // 3
+        stay, rightward, leftward = tf.split(x, [x.shape[-1] - 2 * third, third, third], -1)
+        carried = tf.concat([stay, shifted(rightward, -1), shifted(leftward, 1)], -1)
+        return proposal + _hard_sigmoid(gate) * (carried - proposal), [reset, gate, candidate]
+
+
+def _hard_sigmoid(x: tf.Tensor) -> tf.Tensor:
+    return tf.clip_by_value((x + 1) / 2, 0.0, 1.0)
 
 
 def in_two_rows(embedded: tf.Tensor, ids: tf.Tensor, separator: int) -> tf.Tensor:
@@ -20,9 +87,8 @@ def in_two_rows(embedded: tf.Tensor, ids: tf.Tensor, separator: int) -> tf.Tenso
     length, half = tf.shape(ids)[1], embedded.shape[-1] // 2
     rest = tf.pad(embedded[..., half:], [[0, 0], [0, 1], [0, 0]])
     bottom = tf.gather(rest, tf.minimum(tf.range(length) + top_length, length), batch_dims=1)
-    return tf.concat(
-        [embedded[..., :half] * tf.cast(on_top, embedded.dtype)[..., None], bottom], -1
-    )
+    top = embedded[..., :half] * tf.cast(on_top, embedded.dtype)[..., None]
+    return tf.concat([top, bottom], -1)
 
 
 class NeuralGPU(Model):
@@ -31,18 +97,13 @@ class NeuralGPU(Model):
     reads_targets = False
     jit_compile = True
     max_input_length = 8192
+    cell_class: type[ConvGRU | DiagonalConvGRU] = ConvGRU
+    drops_state = True
 
     def __init__(self, hparams: HParams, spec: TaskSpec) -> None:
         super().__init__(hparams, spec)
         checks.choice(hparams, "kernel_width", 1)
-        self.cells = [self.make_cell() for _ in range(hparams.num_hidden_layers)]
-
-    def make_cell(self) -> BaseLayer:
-        hparams = self.hparams
-        return ConvGRU(hparams.kernel_height, hparams.hidden_size, hparams.gate_cutoff)
-
-    def state_dropout(self) -> float:
-        return self.hparams.dropout
+        self.cells = [self.cell_class(hparams) for _ in range(hparams.num_hidden_layers)]
 
     def body(self, features: Tensors) -> tuple[tf.Tensor, Losses]:
         inputs, mask = features["inputs"], features["inputs_mask"]
@@ -57,7 +118,7 @@ class NeuralGPU(Model):
             # An example takes as many steps as it has symbols, whatever shares its batch.
             active = (step < lengths)[:, None, None]
             with randomness.replaying(key, step):
-                x = randomness.dropout(state, self.state_dropout())
+                x = randomness.dropout(state, self.hparams.dropout if self.drops_state else 0.0)
                 for cell in self.cells:
                     x, raw_values = cell(x)
                     x *= present  # The next convolution must see zeros past the end.
@@ -85,9 +146,5 @@ class NeuralGPU(Model):
 class DiagonalNeuralGPU(NeuralGPU):
     """With diagonal gates. Dropout acts on the candidates, never on the kept state."""
 
-    def make_cell(self) -> BaseLayer:
-        hparams = self.hparams
-        return DiagonalConvGRU(hparams.kernel_height, hparams.hidden_size, hparams.dropout)
-
-    def state_dropout(self) -> float:
-        return 0.0
+    cell_class = DiagonalConvGRU
+    drops_state = False

@@ -5,8 +5,7 @@ Most pixels stay as they were. So it predicts for each pixel whether it changes,
 """
 
 from t2t_lite.layers import randomness
-from t2t_lite.layers.base import BaseLayer
-from t2t_lite.layers.basics import Dense
+from t2t_lite.layers.base import BaseLayer, Dense
 from t2t_lite.layers.convolutions import Conv, UpConv, in_rows_of_two, padded_to_multiple, signed
 from t2t_lite.models import checks
 from t2t_lite.models.base import Assessment, Losses, Model, Tensors, assessed_by_example, mean_loss

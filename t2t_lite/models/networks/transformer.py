@@ -1,15 +1,18 @@
 """The Transformer: hparams in, stacks out."""
 
-import dataclasses
 import logging
 from typing import Any
 
 from t2t_lite.layers import initializers, randomness
-from t2t_lite.layers.attention import bias_allowing
-from t2t_lite.layers.basics import Dropout, LayerNorm
-from t2t_lite.layers.feed_forward import ACTIVATIONS
+from t2t_lite.layers.base import Dropout, LayerNorm
 from t2t_lite.layers.sequences import LearnedPositions, Segments
-from t2t_lite.layers.transformer_block import BlockConfig, Stack, StackOutput, View
+from t2t_lite.layers.transformer_block import (
+    ACTIVATIONS,
+    BlockConfig,
+    PassContext,
+    Stack,
+    StackOutput,
+)
 from t2t_lite.models import checks, prepending, transformer
 from t2t_lite.models.base import Losses, Model, Tensors, segments_of
 from t2t_lite.utils.errors import UserError
@@ -118,7 +121,7 @@ class Transformer(Model):
             features = self.embed_inputs({"inputs": inputs})
             context = {
                 "inputs": decoder.project_inputs(self._encode(features).states),
-                "inputs_bias": bias_allowing(features["inputs_mask"][:, None]),
+                "inputs_bias": _bias_allowing(features["inputs_mask"][:, None]),
             }
         return context, [block.empty_cache(rows, self.compute_dtype) for block in decoder.uses()]
 
@@ -130,54 +133,53 @@ class Transformer(Model):
         x = self.embed_undecoded(ids, start)
         positions = start + tf.range(x.shape[1] or tf.shape(x)[1])
         distances = tf.range(tf.shape(ids)[1] + 1) - positions[:, None]
-        layout = Segments(tf.ones(tf.shape(x)[:2], tf.int32), positions[None])
+        segments = Segments(tf.ones(tf.shape(x)[:2], tf.int32), positions[None])
         cache = [dict(entry) for entry in cache]
         bias = self._bias(distances[None] <= 0, distances)
-        view = View("decoder", layout, bias, distances, caches=iter(cache), **context)
-        return self.head.logits(self._run_stack(x, view).states[:, -1]), cache
+        step = PassContext("decoder", segments, bias, distances, caches=iter(cache), **context)
+        return self.head.logits(self._run_stack(x, step).states[:, -1]), cache
 
     def _encode(self, features: Tensors, offsets: tf.Tensor | None = None) -> StackOutput:
-        x, layout = features["inputs"], segments_of(features, "inputs")
+        x, segments = features["inputs"], segments_of(features, "inputs")
         if self.target_spaces is not None:
             x += tf.cast(self.target_spaces, x.dtype)[self.spec.target_space_id]
-        distances, allowed = _distances(x), _same_example(layout, layout)
+        distances, allowed = _distances(x), _same_example(segments, segments)
         if self.hparams.get("unidirectional_encoder"):
             allowed &= distances <= 0
         bias = self._bias(allowed, distances)
-        return self._run_stack(
-            x, View("encoder", layout, bias, distances, position_offsets=offsets)
-        )
+        context = PassContext("encoder", segments, bias, distances, position_offsets=offsets)
+        return self._run_stack(x, context)
 
     def _decode(
         self, features: Tensors, encoded: tf.Tensor | None, offsets: tf.Tensor | None
     ) -> StackOutput:
-        x, layout = features["targets"], segments_of(features, "targets")
+        x, segments = features["targets"], segments_of(features, "targets")
         distances = _distances(x)
         visible = distances <= 0
         if self.prepend_mode == "prepend_inputs_full_attention":
             prompt_lengths = prepending.prompt_lengths(features["inputs_raw"], self.prepend_mode)
             visible |= tf.sequence_mask(prompt_lengths, tf.shape(x)[1])[:, None]
-        bias = self._bias(visible & _same_example(layout, layout), distances)
-        view = View("decoder", layout, bias, distances, position_offsets=offsets)
-        if encoded is None:
-            return self._run_stack(x, view)
-        inputs = self.stacks["decoder"].project_inputs(encoded)
-        inputs_bias = bias_allowing(_same_example(layout, segments_of(features, "inputs")))
-        return self._run_stack(x, dataclasses.replace(view, inputs=inputs, inputs_bias=inputs_bias))
+        bias = self._bias(visible & _same_example(segments, segments), distances)
+        context = PassContext("decoder", segments, bias, distances, position_offsets=offsets)
+        if encoded is not None:
+            context.inputs = self.stacks["decoder"].project_inputs(encoded)
+            allowed = _same_example(segments, segments_of(features, "inputs"))
+            context.inputs_bias = _bias_allowing(allowed)
+        return self._run_stack(x, context)
 
-    def _run_stack(self, x: tf.Tensor, view: View) -> StackOutput:
+    def _run_stack(self, x: tf.Tensor, context: PassContext) -> StackOutput:
         if self.position_kind == "timing":
-            x += view.timing_signal(x)
+            x += context.timing_signal(x)
         elif self.position_kind == "emb":
-            x += self.positions[view.name](view.layout.positions, x.dtype)
+            x += self.positions[context.name](context.segments.positions, x.dtype)
         if self.embedding_norms:
-            x = self.embedding_norms[view.name](x)
-        return self.stacks[view.name](self.dropout(x), view)
+            x = self.embedding_norms[context.name](x)
+        return self.stacks[context.name](self.dropout(x), context)
 
     def _bias(self, allowed: tf.Tensor, distances: tf.Tensor) -> tf.Tensor:
         if self.hparams.proximity_bias:
-            return bias_allowing(allowed) - tf.math.log1p(tf.abs(tf.cast(distances, tf.float32)))
-        return bias_allowing(allowed)
+            return _bias_allowing(allowed) - tf.math.log1p(tf.abs(tf.cast(distances, tf.float32)))
+        return _bias_allowing(allowed)
 
 
 class TransformerEncoder(Transformer):
@@ -236,3 +238,8 @@ def _distances(x: tf.Tensor) -> tf.Tensor:
 
 def _same_example(queries: Segments, keys: Segments) -> tf.Tensor:
     return tf.equal(queries.segments[:, :, None], keys.segments[:, None])
+
+
+def _bias_allowing(allowed: tf.Tensor) -> tf.Tensor:
+    """[batch, queries, keys] booleans to [batch, 1, queries, keys] terms for the scores."""
+    return tf.where(allowed, 0.0, -1e9)[:, None]
