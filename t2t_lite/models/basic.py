@@ -1,7 +1,7 @@
 """A few dense layers: the simplest classifier of pictures or of vectors."""
 
 from t2t_lite.layers.common_hparams import basic_params1
-from t2t_lite.models.declaring import changed, lazy_networks
+from t2t_lite.models.catalog import changed, lazy_networks
 from t2t_lite.utils import registry
 from t2t_lite.utils.hparam import HParams
 

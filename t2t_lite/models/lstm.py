@@ -1,7 +1,7 @@
 """LSTM baselines: their names and hparams sets."""
 
 from t2t_lite.layers.common_hparams import basic_params1
-from t2t_lite.models.declaring import changed, lazy_networks, variant
+from t2t_lite.models.catalog import Sets, changed, lazy_networks
 from t2t_lite.utils import registry
 from t2t_lite.utils.hparam import HParams
 
@@ -11,6 +11,7 @@ __getattr__ = lazy_networks(
     LSTMSeq2seqAttention="An LSTM encoder and a decoder that attends to it.",
     LSTMEncoder="An LSTM encoder alone, for classification.",
 )
+_sets = Sets(globals())
 
 
 @registry.register_hparams
@@ -33,16 +34,11 @@ def lstm_attention_base() -> HParams:
     return changed(lstm_seq2seq(), attention_layer_size=128, num_heads=1, output_attention=True)
 
 
-lstm_bahdanau_attention = variant(
-    "lstm_bahdanau_attention", lstm_attention_base, attention_mechanism="bahdanau"
+_sets.vary(
+    "lstm_attention_base",
+    lstm_bahdanau_attention={"attention_mechanism": "bahdanau"},
+    lstm_luong_attention={"attention_mechanism": "luong"},
 )
-lstm_luong_attention = variant(
-    "lstm_luong_attention", lstm_attention_base, attention_mechanism="luong"
-)
-lstm_attention = variant("lstm_attention", lstm_bahdanau_attention)
-lstm_bahdanau_attention_multi = variant(
-    "lstm_bahdanau_attention_multi", lstm_bahdanau_attention, num_heads=4
-)
-lstm_luong_attention_multi = variant(
-    "lstm_luong_attention_multi", lstm_luong_attention, num_heads=4
-)
+_sets.vary("lstm_bahdanau_attention", lstm_attention={})
+_sets.vary("lstm_bahdanau_attention", lstm_bahdanau_attention_multi={"num_heads": 4})
+_sets.vary("lstm_luong_attention", lstm_luong_attention_multi={"num_heads": 4})

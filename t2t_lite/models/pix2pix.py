@@ -1,7 +1,7 @@
 """pix2pix (Isola et al., 2017): its name and hparams sets."""
 
 from t2t_lite.layers.common_hparams import basic_params1
-from t2t_lite.models.declaring import changed, lazy_networks, variant
+from t2t_lite.models.catalog import Sets, changed, lazy_networks
 from t2t_lite.utils import registry
 from t2t_lite.utils.hparam import HParams
 
@@ -9,6 +9,7 @@ __getattr__ = lazy_networks(
     "t2t_lite.models.networks.pix2pix",
     Pix2pix="A U-Net and a discriminator of patches, from one picture to another.",
 )
+_sets = Sets(globals())
 
 
 @registry.register_hparams
@@ -33,11 +34,5 @@ def pix2pix_base() -> HParams:
     )
 
 
-pix2pix_small = variant(
-    "pix2pix_small",
-    pix2pix_base,
-    hidden_size=16,
-    num_hidden_layers=6,
-    discriminator_size=8,
-    learning_rate_constant=5e-4,
-)
+_NARROW = {"hidden_size": 16, "num_hidden_layers": 6, "discriminator_size": 8}
+_sets.vary("pix2pix_base", pix2pix_small=_NARROW | {"learning_rate_constant": 5e-4})

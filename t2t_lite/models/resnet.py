@@ -1,7 +1,7 @@
 """Residual networks (He et al., 2015): their name and hparams sets."""
 
 from t2t_lite.layers.common_hparams import basic_params1
-from t2t_lite.models.declaring import changed, lazy_networks, variant
+from t2t_lite.models.catalog import Sets, changed, lazy_networks
 from t2t_lite.utils import registry
 from t2t_lite.utils.hparam import HParams
 
@@ -9,6 +9,7 @@ __getattr__ = lazy_networks(
     "t2t_lite.models.networks.image_classifiers",
     Resnet="A residual network, for labelling pictures.",
 )
+_sets = Sets(globals())
 
 
 @registry.register_hparams
@@ -40,24 +41,21 @@ def resnet_50() -> HParams:
 
 
 resnet_base = resnet_50
-resnet_34 = variant("resnet_34", resnet_50, block_fn="residual")
-resnet_18 = variant("resnet_18", resnet_34, layer_sizes=[2, 2, 2, 2])
-resnet_101 = variant("resnet_101", resnet_50, layer_sizes=[3, 4, 23, 3])
-resnet_cifar_15 = variant(
-    "resnet_cifar_15",
-    resnet_34,
-    is_cifar=True,
-    layer_sizes=[2, 2, 2],
-    filter_sizes=[16, 32, 64, 128],
+_sets.vary("resnet_50", resnet_34={"block_fn": "residual"})
+_sets.vary("resnet_50", resnet_101={"layer_sizes": [3, 4, 23, 3]})
+_sets.vary(
+    "resnet_34",
+    resnet_18={"layer_sizes": [2, 2, 2, 2]},
+    resnet_cifar_15={"is_cifar": True, "layer_sizes": [2, 2, 2], "filter_sizes": [16, 32, 64, 128]},
 )
-resnet_cifar_32 = variant("resnet_cifar_32", resnet_cifar_15, layer_sizes=[5, 5, 5])
+_sets.vary("resnet_cifar_15", resnet_cifar_32={"layer_sizes": [5, 5, 5]})
 
 
 @registry.register_hparams
 def resnet_tiny() -> HParams:
     """8 narrow layers that learn small pictures in minutes on a CPU, within --train_steps."""
     return changed(
-        resnet_cifar_15(),
+        _sets["resnet_cifar_15"](),
         layer_sizes=[1, 1, 1],
         filter_sizes=[16, 16, 32, 64],
         batch_size=64,

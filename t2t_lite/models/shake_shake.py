@@ -1,7 +1,7 @@
 """Shake-Shake (Gastaldi, 2017): its name and hparams sets."""
 
 from t2t_lite.layers.common_hparams import basic_params1
-from t2t_lite.models.declaring import changed, lazy_networks, variant
+from t2t_lite.models.catalog import Sets, changed, lazy_networks
 from t2t_lite.utils import registry
 from t2t_lite.utils.hparam import HParams
 
@@ -9,6 +9,7 @@ __getattr__ = lazy_networks(
     "t2t_lite.models.networks.image_classifiers",
     ShakeShake="A residual network whose branches are mixed at random, for labelling pictures.",
 )
+_sets = Sets(globals())
 
 
 @registry.register_hparams
@@ -35,12 +36,13 @@ def shakeshake_small() -> HParams:
     )
 
 
-shakeshake_big = variant("shakeshake_big", shakeshake_small, hidden_size=96)
-shake_shake_quick = variant(
-    "shake_shake_quick",
-    shakeshake_small,
-    optimizer="adam",
-    learning_rate=0.5,
-    learning_rate_cosine_cycle_steps=1000,
-    batch_size=100,
+_sets.vary(
+    "shakeshake_small",
+    shakeshake_big={"hidden_size": 96},
+    shake_shake_quick={
+        "optimizer": "adam",
+        "learning_rate": 0.5,
+        "learning_rate_cosine_cycle_steps": 1000,
+        "batch_size": 100,
+    },
 )

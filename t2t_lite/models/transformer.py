@@ -1,7 +1,7 @@
 """The Transformer (Vaswani et al., 2017): its names and hparams sets."""
 
 from t2t_lite.layers.common_hparams import RangedHParams, basic_params1
-from t2t_lite.models.declaring import changed, lazy_networks, variant
+from t2t_lite.models.catalog import Sets, changed, lazy_networks
 from t2t_lite.utils import registry
 from t2t_lite.utils.hparam import HParams
 
@@ -10,6 +10,7 @@ __getattr__ = lazy_networks(
     Transformer="Encoder and decoder of self-attention layers; a language model with no inputs.",
     TransformerEncoder="The Transformer's encoder alone, for classification.",
 )
+_sets = Sets(globals())
 
 UNSUPPORTED = {
     "attention_variables_3d": False,
@@ -106,29 +107,22 @@ def transformer_base() -> HParams:
 
 
 # Sizes.
-transformer_big = variant(
-    "transformer_big",
-    transformer_base,
-    hidden_size=1024,
-    filter_size=4096,
-    num_heads=16,
-    batch_size=2048,
-    layer_prepostprocess_dropout=0.3,
+_DROPOUT = "layer_prepostprocess_dropout"
+_WIDE = {"hidden_size": 1024, "filter_size": 4096}
+_sets.vary(
+    "transformer_base",
+    transformer_big=_WIDE | {"num_heads": 16, "batch_size": 2048, _DROPOUT: 0.3},
+    transformer_small={
+        "num_hidden_layers": 2,
+        "hidden_size": 256,
+        "filter_size": 1024,
+        "num_heads": 4,
+    },
+    transformer_teeny={"hidden_size": 128, "filter_size": 128, "num_heads": 2},
 )
-transformer_small = variant(
-    "transformer_small",
-    transformer_base,
-    num_hidden_layers=2,
-    hidden_size=256,
-    filter_size=1024,
-    num_heads=4,
-)
-transformer_tiny = variant("transformer_tiny", transformer_small, hidden_size=128, filter_size=512)
-transformer_teeny = variant(
-    "transformer_teeny", transformer_base, hidden_size=128, filter_size=128, num_heads=2
-)
-transformer_test = variant(
-    "transformer_test", transformer_tiny, hidden_size=16, filter_size=8, num_heads=2
+_sets.vary("transformer_small", transformer_tiny={"hidden_size": 128, "filter_size": 512})
+_sets.vary(
+    "transformer_tiny", transformer_test={"hidden_size": 16, "filter_size": 8, "num_heads": 2}
 )
 
 
@@ -136,7 +130,7 @@ transformer_test = variant(
 def transformer_quick() -> HParams:
     """transformer_tiny with a short warm-up: a first translator in minutes, on a CPU."""
     return changed(
-        transformer_tiny(),
+        _sets["transformer_tiny"](),
         batch_size=2048,
         learning_rate_warmup_steps=800,
         learning_rate_constant=1.0,
@@ -226,82 +220,58 @@ def transformer_tpu() -> HParams:
 
 
 # Training on one device.
-transformer_base_single_gpu = variant(
-    "transformer_base_single_gpu",
-    transformer_base,
-    batch_size=1024,
-    learning_rate_schedule="constant*linear_warmup*rsqrt_decay",
-    learning_rate_constant=0.1,
-    learning_rate_warmup_steps=16000,
+_sets.vary(
+    "transformer_base",
+    transformer_base_single_gpu={
+        "batch_size": 1024,
+        "learning_rate_schedule": "constant*linear_warmup*rsqrt_decay",
+        "learning_rate_constant": 0.1,
+        "learning_rate_warmup_steps": 16000,
+    },
+    transformer_base_multistep8={
+        "optimizer": "multistep_adam",
+        "optimizer_multistep_accumulate_steps": 8,
+    },
 )
-transformer_big_single_gpu = variant(
-    "transformer_big_single_gpu",
-    transformer_big,
-    layer_prepostprocess_dropout=0.1,
-    learning_rate_warmup_steps=16000,
-)
-transformer_base_multistep8 = variant(
-    "transformer_base_multistep8",
-    transformer_base,
-    optimizer="multistep_adam",
-    optimizer_multistep_accumulate_steps=8,
+_sets.vary(
+    "transformer_big",
+    transformer_big_single_gpu={_DROPOUT: 0.1, "learning_rate_warmup_steps": 16000},
 )
 
 # Variations on one setting, as in the paper's Table 3.
-transformer_l2 = variant("transformer_l2", transformer_base, num_hidden_layers=2)
-transformer_l4 = variant("transformer_l4", transformer_base, num_hidden_layers=4)
-transformer_l8 = variant("transformer_l8", transformer_base, num_hidden_layers=8)
-transformer_l10 = variant("transformer_l10", transformer_base, num_hidden_layers=10)
-transformer_h1 = variant("transformer_h1", transformer_base, num_heads=1)
-transformer_h4 = variant("transformer_h4", transformer_base, num_heads=4)
-transformer_h16 = variant("transformer_h16", transformer_base, num_heads=16)
-transformer_h32 = variant("transformer_h32", transformer_base, num_heads=32)
-transformer_ff1024 = variant("transformer_ff1024", transformer_base, filter_size=1024)
-transformer_ff4096 = variant("transformer_ff4096", transformer_base, filter_size=4096)
-transformer_dr0 = variant("transformer_dr0", transformer_base, layer_prepostprocess_dropout=0.0)
-transformer_dr2 = variant("transformer_dr2", transformer_base, layer_prepostprocess_dropout=0.2)
-transformer_ls0 = variant("transformer_ls0", transformer_base, label_smoothing=0.0)
-transformer_ls2 = variant("transformer_ls2", transformer_base, label_smoothing=0.2)
-transformer_big_dr1 = variant(
-    "transformer_big_dr1", transformer_big, batch_size=4096, layer_prepostprocess_dropout=0.1
+_sets.vary(
+    "transformer_base",
+    **{f"transformer_l{n}": {"num_hidden_layers": n} for n in (2, 4, 8, 10)},
+    **{f"transformer_h{n}": {"num_heads": n} for n in (1, 4, 16, 32)},
+    **{f"transformer_ff{n}": {"filter_size": n} for n in (1024, 4096)},
+    **{f"transformer_dr{n}": {_DROPOUT: n / 10} for n in (0, 2)},
+    **{f"transformer_ls{n}": {"label_smoothing": n / 10} for n in (0, 2)},
 )
-transformer_big_dr2 = variant(
-    "transformer_big_dr2", transformer_big_dr1, layer_prepostprocess_dropout=0.2
-)
-transformer_big_enfr = variant(
-    "transformer_big_enfr",
-    transformer_big_dr1,
-    filter_size=8192,
-    shared_embedding_and_softmax_weights=False,
+_sets.vary("transformer_big", transformer_big_dr1={"batch_size": 4096, _DROPOUT: 0.1})
+_sets.vary(
+    "transformer_big_dr1",
+    transformer_big_dr2={_DROPOUT: 0.2},
+    transformer_big_enfr={"filter_size": 8192, "shared_embedding_and_softmax_weights": False},
 )
 
 # No regularization, for data that is seen only once.
-transformer_clean = variant(
-    "transformer_clean",
-    transformer_base_v2,
-    label_smoothing=0.0,
-    layer_prepostprocess_dropout=0.0,
-    attention_dropout=0.0,
-    relu_dropout=0.0,
-    max_length=0,
-)
-transformer_clean_big = variant(
-    "transformer_clean_big", transformer_clean, hidden_size=1024, filter_size=4096
-)
+_CLEAN = dict.fromkeys(["label_smoothing", _DROPOUT, "attention_dropout", "relu_dropout"], 0.0)
+_sets.vary("transformer_base_v2", transformer_clean=_CLEAN | {"max_length": 0})
+_sets.vary("transformer_clean", transformer_clean_big=_WIDE)
 
 _PREPEND = {"prepend_mode": "prepend_inputs_masked_attention", "max_length": 0}
-transformer_prepend_v1 = variant("transformer_prepend_v1", transformer_base_v1, **_PREPEND)
-transformer_prepend_v2 = variant("transformer_prepend_v2", transformer_base_v2, **_PREPEND)
-transformer_prepend = variant("transformer_prepend", transformer_prepend_v2)
+_sets.vary("transformer_base_v1", transformer_prepend_v1=_PREPEND)
+_sets.vary("transformer_base_v2", transformer_prepend_v2=_PREPEND)
+_sets.vary("transformer_prepend_v2", transformer_prepend={})
 
 _RELATIVE = {
     "self_attention_type": "dot_product_relative",
     "max_relative_position": 20,
     "pos": None,
 }
-transformer_relative = variant("transformer_relative", transformer_base, **_RELATIVE)
-transformer_relative_tiny = variant("transformer_relative_tiny", transformer_tiny, **_RELATIVE)
-transformer_relative_big = variant("transformer_relative_big", transformer_big, **_RELATIVE)
+_sets.vary("transformer_base", transformer_relative=_RELATIVE)
+_sets.vary("transformer_tiny", transformer_relative_tiny=_RELATIVE)
+_sets.vary("transformer_big", transformer_relative_big=_RELATIVE)
 
 
 @registry.register_ranged_hparams

@@ -1,7 +1,7 @@
 """The Universal Transformer (Dehghani et al., 2018): its names and hparams sets."""
 
 from t2t_lite.models import transformer
-from t2t_lite.models.declaring import changed, lazy_networks, variant
+from t2t_lite.models.catalog import Sets, changed, lazy_networks
 from t2t_lite.utils import registry
 from t2t_lite.utils.hparam import HParams
 
@@ -10,6 +10,7 @@ __getattr__ = lazy_networks(
     UniversalTransformer="A Transformer that repeats one layer, for a fixed or a learned depth.",
     UniversalTransformerEncoder="The Universal Transformer's encoder alone, for classification.",
 )
+_sets = Sets(globals())
 
 UNSUPPORTED = {"add_sru": False, "gate_ffn_layer": "dense"}
 """As `common_hparams.UNSUPPORTED`, for this family."""
@@ -69,156 +70,79 @@ def universal_transformer_base() -> HParams:
     return changed(hparams, batch_size=4096)
 
 
-# Sizes.
-universal_transformer_big = variant(
-    "universal_transformer_big", universal_transformer_base, hidden_size=2048, filter_size=8192
-)
-universal_transformer_tall = variant(
-    "universal_transformer_tall", universal_transformer_small, num_rec_steps=16
-)
-universal_transformer_teeny = variant(
-    "universal_transformer_teeny",
-    universal_transformer_small,
-    hidden_size=128,
-    filter_size=128,
-    num_heads=2,
-    num_rec_steps=10,
-)
+_SEPCONV = {"transformer_ffn_type": "sepconv"}
+_GRU = {"recurrence_type": "gru", "add_step_timing_signal": False}
+_LSTM = {"recurrence_type": "lstm", "add_step_timing_signal": False}
 
-# Other recurrences.
-universal_transformer_highway_base = variant(
-    "universal_transformer_highway_base", universal_transformer_base, recurrence_type="highway"
+_sets.vary(
+    "universal_transformer_tiny",
+    universal_transformer_sepconv_tiny=_SEPCONV,
+    universal_transformer_position_random_timing_tiny={"position_start_index": "random"},
+    universal_transformer_position_step_timing_tiny={"position_start_index": "step"},
+    universal_transformer_step_sinusoid_timing_tiny={"step_timing_signal_type": "sinusoid"},
 )
-universal_transformer_skip_base = variant(
-    "universal_transformer_skip_base", universal_transformer_base, recurrence_type="skip"
+_sets.vary(
+    "universal_transformer_small",
+    universal_transformer_tall={"num_rec_steps": 16},
+    universal_transformer_teeny={
+        "hidden_size": 128,
+        "filter_size": 128,
+        "num_heads": 2,
+        "num_rec_steps": 10,
+    },
 )
-universal_transformer_dwa_base = variant(
-    "universal_transformer_dwa_base", universal_transformer_base, recurrence_type="dwa"
+_sets.vary(
+    "universal_transformer_base",
+    universal_transformer_big={"hidden_size": 2048, "filter_size": 8192},
+    universal_transformer_highway_base={"recurrence_type": "highway"},
+    universal_transformer_skip_base={"recurrence_type": "skip"},
+    universal_transformer_dwa_base={"recurrence_type": "dwa"},
+    universal_transformer_gru_base=_GRU,
+    universal_transformer_lstm_base=_LSTM,
+    universal_transformer_sepconv_base=_SEPCONV,
+    universal_transformer_mix_before_ut_base={"mix_with_transformer": "before_ut"},
+    universal_transformer_mix_after_ut_base={"mix_with_transformer": "after_ut"},
 )
-universal_transformer_gru_base = variant(
-    "universal_transformer_gru_base",
-    universal_transformer_base,
-    recurrence_type="gru",
-    add_step_timing_signal=False,
-)
-universal_transformer_lstm_base = variant(
-    "universal_transformer_lstm_base",
-    universal_transformer_base,
-    recurrence_type="lstm",
-    add_step_timing_signal=False,
-)
-universal_transformer_lstm_tall = variant(
-    "universal_transformer_lstm_tall",
-    universal_transformer_tall,
-    recurrence_type="lstm",
-    add_step_timing_signal=False,
-)
-
-# Other transitions and signals.
-universal_transformer_sepconv_tiny = variant(
-    "universal_transformer_sepconv_tiny", universal_transformer_tiny, transformer_ffn_type="sepconv"
-)
-universal_transformer_sepconv_base = variant(
-    "universal_transformer_sepconv_base", universal_transformer_base, transformer_ffn_type="sepconv"
-)
-universal_transformer_sepconv_big = variant(
-    "universal_transformer_sepconv_big", universal_transformer_big, transformer_ffn_type="sepconv"
-)
-universal_transformer_mix_before_ut_base = variant(
-    "universal_transformer_mix_before_ut_base",
-    universal_transformer_base,
-    mix_with_transformer="before_ut",
-)
-universal_transformer_mix_after_ut_base = variant(
-    "universal_transformer_mix_after_ut_base",
-    universal_transformer_base,
-    mix_with_transformer="after_ut",
-)
-universal_transformer_position_random_timing_tiny = variant(
-    "universal_transformer_position_random_timing_tiny",
-    universal_transformer_tiny,
-    position_start_index="random",
-)
-universal_transformer_position_step_timing_tiny = variant(
-    "universal_transformer_position_step_timing_tiny",
-    universal_transformer_tiny,
-    position_start_index="step",
-)
-universal_transformer_step_sinusoid_timing_tiny = variant(
-    "universal_transformer_step_sinusoid_timing_tiny",
-    universal_transformer_tiny,
-    step_timing_signal_type="sinusoid",
-)
+_sets.vary("universal_transformer_tall", universal_transformer_lstm_tall=_LSTM)
+_sets.vary("universal_transformer_big", universal_transformer_sepconv_big=_SEPCONV)
 
 # Adaptive computation time.
-adaptive_universal_transformer_tiny = variant(
-    "adaptive_universal_transformer_tiny", universal_transformer_tiny, recurrence_type="act"
+for _name in (
+    "universal_transformer_tiny",
+    "universal_transformer_small",
+    "universal_transformer_base",
+    "universal_transformer_sepconv_tiny",
+    "universal_transformer_mix_before_ut_base",
+    "universal_transformer_mix_after_ut_base",
+    "universal_transformer_position_random_timing_tiny",
+):
+    _sets.vary(_name, **{f"adaptive_{_name}": {"recurrence_type": "act"}})
+_sets.vary(
+    "adaptive_universal_transformer_tiny",
+    adaptive_universal_transformer_concat_tiny={"add_or_concat_timing_signal": "concat"},
 )
-adaptive_universal_transformer_small = variant(
-    "adaptive_universal_transformer_small", universal_transformer_small, recurrence_type="act"
+_sets.vary(
+    "adaptive_universal_transformer_base",
+    adaptive_universal_transformer_global_base={"act_type": "global"},
+    adaptive_universal_transformer_base_dropout03={"attention_dropout": 0.3, "relu_dropout": 0.3},
+    adaptive_universal_transformer_base_dropout05={
+        "attention_dropout": 0.5,
+        "relu_dropout": 0.5,
+        "layer_prepostprocess_dropout": 0.5,
+    },
 )
-adaptive_universal_transformer_base = variant(
-    "adaptive_universal_transformer_base", universal_transformer_base, recurrence_type="act"
+_sets.vary(
+    "adaptive_universal_transformer_small",
+    adaptive_universal_transformer_tall={
+        "batch_size": 1024,
+        "num_hidden_layers": 16,
+        "act_max_steps": 24,
+    },
 )
-adaptive_universal_transformer_sepconv_tiny = variant(
-    "adaptive_universal_transformer_sepconv_tiny",
-    universal_transformer_sepconv_tiny,
-    recurrence_type="act",
-)
-adaptive_universal_transformer_mix_before_ut_base = variant(
-    "adaptive_universal_transformer_mix_before_ut_base",
-    universal_transformer_mix_before_ut_base,
-    recurrence_type="act",
-)
-adaptive_universal_transformer_mix_after_ut_base = variant(
-    "adaptive_universal_transformer_mix_after_ut_base",
-    universal_transformer_mix_after_ut_base,
-    recurrence_type="act",
-)
-adaptive_universal_transformer_position_random_timing_tiny = variant(
-    "adaptive_universal_transformer_position_random_timing_tiny",
-    universal_transformer_position_random_timing_tiny,
-    recurrence_type="act",
-)
-adaptive_universal_transformer_global_base = variant(
-    "adaptive_universal_transformer_global_base",
-    adaptive_universal_transformer_base,
-    act_type="global",
-)
-adaptive_universal_transformer_concat_tiny = variant(
-    "adaptive_universal_transformer_concat_tiny",
-    adaptive_universal_transformer_tiny,
-    add_or_concat_timing_signal="concat",
-)
-adaptive_universal_transformer_base_dropout03 = variant(
-    "adaptive_universal_transformer_base_dropout03",
-    adaptive_universal_transformer_base,
-    attention_dropout=0.3,
-    relu_dropout=0.3,
-)
-adaptive_universal_transformer_base_dropout05 = variant(
-    "adaptive_universal_transformer_base_dropout05",
-    adaptive_universal_transformer_base,
-    attention_dropout=0.5,
-    relu_dropout=0.5,
-    layer_prepostprocess_dropout=0.5,
-)
-adaptive_universal_transformer_tall = variant(
+_sets.vary(
     "adaptive_universal_transformer_tall",
-    adaptive_universal_transformer_small,
-    batch_size=1024,
-    num_hidden_layers=16,
-    act_max_steps=24,
-)
-adaptive_universal_transformer_tall_actlossw0 = variant(
-    "adaptive_universal_transformer_tall_actlossw0",
-    adaptive_universal_transformer_tall,
-    act_loss_weight=0.0,
-)
-adaptive_universal_transformer_tall_actlossw001 = variant(
-    "adaptive_universal_transformer_tall_actlossw001",
-    adaptive_universal_transformer_tall,
-    act_loss_weight=0.001,
+    adaptive_universal_transformer_tall_actlossw0={"act_loss_weight": 0.0},
+    adaptive_universal_transformer_tall_actlossw001={"act_loss_weight": 0.001},
 )
 
 

@@ -124,9 +124,9 @@ class NameTable:
 
 
 problems = NameTable("problem", "t2t_lite.data_generators.all_problems", names_its_classes=True)
-models = NameTable("model", "t2t_lite.models.all_models")
-hparams_sets = NameTable("hparams set", "t2t_lite.models.all_models")
-hparams_ranges = NameTable("hparams range", "t2t_lite.models.all_models")
+models = NameTable("model", "t2t_lite.models.catalog")
+hparams_sets = NameTable("hparams set", "t2t_lite.models.catalog")
+hparams_ranges = NameTable("hparams range", "t2t_lite.models.catalog")
 modalities = NameTable("modality", "t2t_lite.modalities.built_in", names_its_classes=True)
 metrics = NameTable("metric", "t2t_lite.evaluation.metrics")
 optimizers = NameTable("optimizer", "t2t_lite.training.optimizers")
