@@ -7,7 +7,7 @@ from typing import Any
 
 from t2t_lite.data_generators import data_folder
 from t2t_lite.data_generators.encoded_samples import field_of
-from t2t_lite.data_generators.file_problems import FileProblem
+from t2t_lite.data_generators.file_problems import VOCABULARY_FLAGS, FileProblem
 from t2t_lite.data_generators.problem import DatasetSplit
 from t2t_lite.data_generators.text_base import Text2TextProblem, text2text_generate_encoded
 from t2t_lite.data_generators.text_iterators import txt_line_iterator
@@ -27,6 +27,8 @@ class DialogProblem(Text2TextProblem):
     Every turn but the first is a reply to learn, unless `replies` lists their indices.
     """
 
+    is_generate_per_split = True
+    approx_vocab_size = 2**13
     max_turns: Any = 5
     """How many turns before a reply the model reads. The oldest are dropped."""
     _asked_turns: int | None = None  # By --max_turns, or 0. If None, the manifest knows.
@@ -34,14 +36,6 @@ class DialogProblem(Text2TextProblem):
     @property
     def _turns_read(self) -> int:
         return self._asked_turns or self.max_turns
-
-    @property
-    def is_generate_per_split(self) -> bool:
-        return True
-
-    @property
-    def approx_vocab_size(self) -> int:
-        return 2**13
 
     @property
     def dataset_splits(self) -> list[dict[str, Any]]:
@@ -122,9 +116,7 @@ class DialogDailydialog(DialogProblem):
 class DialogFiles(FileProblem, DialogProblem):
     """Your own conversations: --train_file holds them as JSON Lines, a JSON array or Parquet."""
 
-    USAGE = "--train_file=FILE"
-    OWN_FLAGS = ("max_turns", "reply_speaker")
-    TAKES_TABLES = False
+    OWN_FLAGS = (*VOCABULARY_FLAGS, "max_turns", "reply_speaker")
     _asked_turns = 0  # Its options hold the flag.
 
     @property

@@ -1,7 +1,6 @@
 """Problems that need no code: flags name the files, and the manifest remembers them."""
 
 import collections
-import dataclasses
 import functools
 import itertools
 import logging
@@ -9,11 +8,12 @@ import math
 import re
 import unicodedata
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from t2t_lite.data_generators import data_folder, text_iterators
 from t2t_lite.data_generators.generation import manages_data
+from t2t_lite.data_generators.problem import Problem
 from t2t_lite.data_generators.text_problems import (
     Text2ClassProblem,
     Text2SelfProblem,
@@ -22,15 +22,16 @@ from t2t_lite.data_generators.text_problems import (
 )
 from t2t_lite.readers import file_rows, paths, reading_log, text_lines
 from t2t_lite.readers.file_rows import ExampleReader, NumberedExample
-from t2t_lite.readers.tables import WantedColumn
+from t2t_lite.readers.tables import WantedColumn, wanted_columns
 from t2t_lite.utils import registry, streams
 from t2t_lite.utils.errors import UserError, did_you_mean
 
 logger = logging.getLogger(__name__)
 
-_PATH_FLAGS = [f"{s}_{kind}" for s in data_folder.SPLITS for kind in ("file", "inputs", "targets")]
 _TABLE_FLAGS = ["input_column", "target_column", "file_format", *file_rows.LAYOUT_FLAGS]
-_VOCABULARY_FLAGS = ["vocab_type", "vocab_size", "pretrained"]
+VOCABULARY_FLAGS = ("vocab_type", "vocab_size", "pretrained")
+_PAIR_USAGE = "--train_inputs=FILE --train_targets=FILE, or --train_file=TABLE"
+_PAIR_KINDS = (("file",), ("inputs", "targets"))
 _TEXT_NAMES = ("sentence", "content", "review", "question", "document", "body")
 _SOURCE_NAMES = ("source", "src", "source_text", "input_text")
 _TARGET_NAMES = ("tgt", "target_text", "translation", "output", "answer")
@@ -53,7 +54,6 @@ _LONGEST_PIECE = 10_000  # In characters: less than the longest word that subwor
 _MOST_HELD_OUT = 2000
 _CHARACTERS_PER_SHARD = 20_000_000
 
-
 Sampler = Callable[[NumberedExample], dict[str, Any]]
 
 
@@ -63,97 +63,101 @@ def check_limits(options: Mapping[str, Any]) -> None:
             raise UserError(f"--{name}={options[name]} is above the limit of {limit:,}. Lower it.")
 
 
-@dataclasses.dataclass(frozen=True)
-class HoldOut:
-    """One example of every `period`. Its place varies, as files often have periods too."""
-
-    period: int
-    total: int
-
-    @classmethod
-    def of(cls, total: int) -> "HoldOut":
-        period = min(total, max(20, -(-total // _MOST_HELD_OUT)))
-        logger.info(f"There is no dev set, so one example in {period} is held out.")
-        return cls(period, total)
-
-    def holds(self, index: int) -> bool:
-        group, place = divmod(index, self.period)
-        is_whole_group = group < self.total // self.period
-        return is_whole_group and place == zlib.crc32(b"%d" % group) % self.period
+def held_out(total: int) -> set[int]:
+    """The index of one example in each period. Its place varies, as files have periods too."""
+    period = min(total, max(20, -(-total // _MOST_HELD_OUT)))
+    logger.info(f"There is no dev set, so one example in {period} is held out.")
+    return {group * period + zlib.crc32(b"%d" % group) % period for group in range(total // period)}
 
 
-class FileProblem(Text2TextProblem):
-    """Reads every file once to check and count it, then generates like any text problem."""
+class NoCodeProblem(Problem):
+    """Takes the flags that name each split's files, and surveys those before it generates."""
 
-    USAGE = "--train_inputs=FILE --train_targets=FILE, or --train_file=TABLE"
-    TOO_FEW_FIX = "Add examples, or name a dev set."
-    OWN_FLAGS: Sequence[str] = (*_TABLE_FLAGS, "packed_length")
-    TAKES_TABLES = True
-    """Whether it reads rows of cells, which may also come from a file for each column."""
+    USAGE = "--train_file=FILE"
+    PATH_KINDS: Sequence[Sequence[str]] = (("file",),)
+    """The ways to name a split, as the ends of the flags."""
+    OWN_FLAGS: Sequence[str] = ()
 
     _options: dict[str, Any] = {}
     """The flags; and under "found", what the survey decided."""
-    _tasks: dict[str, list[streams.Task]]
     _surveyed_for: str | None = None
-    _USUAL_NAMES: Mapping[str, Sequence[Sequence[str]]] = {}
-    """For each column's flag; see `WantedColumn`."""
-
-    def _sampler(self) -> Sampler:
-        return _from_cells if self.TAKES_TABLES else _from_fields
-
-    def _columns(self) -> list[WantedColumn]:
-        given = {flag: str(value) for flag, value in self._options.items()}
-        return [WantedColumn(f, given.get(f), names) for f, names in self._USUAL_NAMES.items()]
-
-    def _readers(self, label: str) -> list[ExampleReader]:
-        """Of the split that `label` names: "train", "dev" or "test"."""
-        named = functools.partial(file_rows.named_files, self._options)
-        if f"{label}_file" in self._options:
-            return [task for file in named(f"{label}_file") for task in self._file_readers(file)]
-        sources, targets = named(f"{label}_inputs"), named(f"{label}_targets")
-        if len(sources) != len(targets):
-            raise UserError(
-                f"--{label}_inputs names {len(sources)} file(s) and --{label}_targets "
-                f"{len(targets)}. They must pair up."
-            )
-        pairs = zip(sources, targets, strict=True)
-        return [task for pair in pairs for task in _line_readers(pair)]
-
-    def _file_readers(self, file: text_lines.LineRange) -> list[ExampleReader]:
-        table = file_rows.open_table(file, self._columns(), self._options)
-        parts = table.split(text_iterators.LINES_PER_TASK)
-        return [functools.partial(file_rows.table_examples, table, part) for part in parts]
 
     def configure(
         self, options: Mapping[str, Any], remembered: Mapping[str, Any]
     ) -> dict[str, Any]:
-        known = [*_PATH_FLAGS, *_VOCABULARY_FLAGS, *self.OWN_FLAGS]
+        kinds = list(itertools.chain(*self.PATH_KINDS))
+        known = [*(f"{s}_{kind}" for s in data_folder.SPLITS for kind in kinds), *self.OWN_FLAGS]
         if unknown := sorted(options.keys() - set(known)):
-            hint = did_you_mean(unknown[0], known, "--")
+            hint = did_you_mean(unknown[0], known, "--") or f" It needs {self.USAGE}."
             raise UserError(f"The problem {self.name} does not take --{unknown[0]}.{hint}")
-        given = {
-            name: paths.absolute(value) if name in _PATH_FLAGS else value
-            for name, value in options.items()
-        }
+        given = {n: v if n in self.OWN_FLAGS else paths.absolute(v) for n, v in options.items()}
         # Naming the training files states the whole recipe; other flags change the last one.
         is_new = any(name.startswith("train_") for name in given)
         self._options = given if is_new else {**remembered, **given}
-        self._check_flags()
-        self._pretrained = self._options.get("pretrained", "")
-        return self._options
-
-    def _check_flags(self) -> None:
-        flags = self._options.keys()
         check_limits(self._options)
-        if not any(name.startswith("train_") for name in flags):
+        splits = self._splits()
+        if "train" not in splits:
             raise UserError(f"The problem {self.name} needs its files: {self.USAGE}.")
-        for label in data_folder.SPLITS:
-            named = sorted(name for name in flags if name.startswith(f"{label}_"))
-            is_pair = named == [f"{label}_inputs", f"{label}_targets"]
-            is_pair = is_pair and self.has_inputs and self.TAKES_TABLES
-            if named not in ([], [f"{label}_file"]) and not is_pair:
+        for label, named in splits.items():
+            if list(named) not in ([f"{label}_{kind}" for kind in way] for way in self.PATH_KINDS):
                 usage = self.USAGE.replace("train_", f"{label}_")
                 raise UserError(f"{self.name} takes {usage}; it got --{' --'.join(named)}.")
+        self._apply_own_flags()
+        return self._options
+
+    def _apply_own_flags(self) -> None:
+        """Also refuses those that do not go together."""
+
+    def _splits(self) -> dict[str, dict[str, str]]:
+        """The path flags and their values, under "train", "dev" or "test"."""
+        splits = {
+            label: {n: self._options[n] for n in sorted(self._options) if n.startswith(f"{label}_")}
+            for label in data_folder.SPLITS
+        }
+        return {label: named for label, named in splits.items() if named}
+
+    def _typed_paths(self) -> list[str]:
+        return [typed for named in self._splits().values() for typed in named.values()]
+
+    def _found(self) -> dict[str, Any]:
+        if "found" not in self._options:
+            raise UserError(
+                f"There is no data for {self.name} here. Check --data_dir, or make it with "
+                f"t2t-datagen (or --generate_data) and {self.USAGE}."
+            )
+        return self._options["found"]
+
+    def feature_encoders(self, data_dir: Any) -> dict[str, Any]:
+        if data_dir and ("found" not in self._options or data_dir != self._surveyed_for):
+            manifest = data_folder.read_manifest(self, data_dir)
+            self._options = {"found": {}, **manifest.options} if manifest else {}
+        self._found()
+        return super().feature_encoders(data_dir)
+
+    @manages_data
+    def generate_data(self, data_dir: Any, tmp_dir: Any, task_id: Any = -1) -> None:
+        self._options["found"] = {}
+        self._survey()
+        self._surveyed_for = data_dir
+        super().generate_data(data_dir, tmp_dir, task_id)
+
+    def _survey(self) -> None:
+        """Checks and counts the examples, and fills "found"."""
+        raise NotImplementedError
+
+
+class FileProblem(NoCodeProblem, Text2TextProblem):
+    """Text from files. Unless `_file_readers` is overridden, they are tables or pairs of files."""
+
+    TOO_FEW_FIX = "Add examples, or name a dev set."
+    OWN_FLAGS: Sequence[str] = (*VOCABULARY_FLAGS, *_TABLE_FLAGS, "packed_length")
+    is_generate_per_split = True
+
+    _USUAL_NAMES: Mapping[str, Sequence[Sequence[str]]] = {}
+    """For each column's flag; see `WantedColumn`."""
+
+    def _apply_own_flags(self) -> None:
+        flags = self._options.keys()
         has_table = any(f"{label}_file" in flags for label in data_folder.SPLITS)
         if unused := [name for name in _TABLE_FLAGS if name in flags and not has_table]:
             raise UserError(f"--{unused[0]} applies to --train_file, not to a pair of files.")
@@ -161,33 +165,14 @@ class FileProblem(Text2TextProblem):
             raise UserError("--pretrained brings its own vocabulary. Drop --vocab_type and _size.")
         if "vocab_size" in flags and self.vocab_type == VocabType.CHARACTER:
             raise UserError("--vocab_size does not apply to --vocab_type=character. Drop one.")
+        self._pretrained = self._options.get("pretrained", "")
 
     def named_files(self) -> list[str]:
-        values = (self._options[flag] for flag in _PATH_FLAGS if flag in self._options)
-        return [path for value in values for path in paths.existing(value)]
-
-    def _found(self, name: str) -> Any:
-        if "found" not in self._options:
-            raise UserError(
-                f"There is no data for {self.name} here. Check --data_dir, or make it with "
-                f"t2t-datagen (or --generate_data) and {self.USAGE}."
-            )
-        return self._options["found"][name]
-
-    def feature_encoders(self, data_dir: Any) -> dict[str, Any]:
-        if data_dir and ("found" not in self._options or data_dir != self._surveyed_for):
-            manifest = data_folder.read_manifest(self, data_dir)
-            self._options = manifest.options if manifest else {}
-        self._found("shards")
-        return super().feature_encoders(data_dir)
-
-    @property
-    def is_generate_per_split(self) -> bool:
-        return True
+        return [path for typed in self._typed_paths() for path in paths.existing(typed)]
 
     @property
     def dataset_splits(self) -> list[dict[str, Any]]:
-        counts = self._found("shards").items()
+        counts = self._found()["shards"].items()
         return [{"split": data_folder.SPLITS[label], "shards": count} for label, count in counts]
 
     @property
@@ -196,7 +181,7 @@ class FileProblem(Text2TextProblem):
 
     @property
     def approx_vocab_size(self) -> int:
-        return self._found("vocab_size")
+        return self._found()["vocab_size"]
 
     @property
     def packed_length(self) -> int | None:
@@ -206,26 +191,47 @@ class FileProblem(Text2TextProblem):
         tasks = self._tasks[data_folder.split_label(dataset_split)]
         return streams.Splittable(lambda: tasks)
 
-    @manages_data
-    def generate_data(self, data_dir: Any, tmp_dir: Any, task_id: Any = -1) -> None:
-        self._survey()
-        self._surveyed_for = data_dir
-        super().generate_data(data_dir, tmp_dir, task_id)
+    def _readers(self, label: str) -> list[ExampleReader]:
+        sides = [file_rows.named_files(*named) for named in self._splits()[label].items()]
+        if len(sides) == 1:
+            return [reader for file in sides[0] for reader in self._file_readers(file)]
+        if len(sides[0]) != len(sides[1]):
+            raise UserError(
+                f"--{label}_inputs names {len(sides[0])} file(s) and --{label}_targets "
+                f"{len(sides[1])}. They must pair up."
+            )
+        return [reader for pair in zip(*sides, strict=True) for reader in _line_readers(pair)]
+
+    def _file_readers(self, file: text_lines.LineRange) -> list[ExampleReader]:
+        table = file_rows.open_table(file, self._columns(), self._options)
+        parts = table.split(text_iterators.LINES_PER_TASK)
+        return [functools.partial(table.examples, part) for part in parts]
+
+    def _columns(self) -> list[WantedColumn]:
+        return wanted_columns(self._USUAL_NAMES, self._options)
+
+    def _labels_of(self, example: Any) -> Iterable[str]:
+        """What the survey counts in `_label_counts`, over the whole of the training files."""
+        return ()
+
+    def _sampler(self) -> Sampler:
+        """Called once the labels are counted, so it may settle the classes."""
+        return _sample
 
     def _survey(self) -> None:
-        labels = [
-            s for s in data_folder.SPLITS if any(n.startswith(f"{s}_") for n in self._options)
-        ]
-        readers = {s: self._readers(s) for s in labels}
-        found = self._options["found"] = {}
+        readers = {label: self._readers(label) for label in self._splits()}
         for label, own in readers.items():
             self._show_first_example(label, own)
         has_foreign_tokenizer = self._pretrained or self.vocab_type == VocabType.SENTENCEPIECE
+        self._label_counts = counts = collections.Counter[str]()
         starts, total, characters = [], 0, 0
         for reader in readers["train"]:
             starts.append(total)
             for row in reader():
-                self._watch(row)
+                for label in self._labels_of(row[2]):
+                    if label not in counts:
+                        _refuse_surrogates(row, [label])
+                    counts[label] += 1
                 if has_foreign_tokenizer:
                     _refuse_surrogates(row, row[2])
                 total += 1
@@ -235,22 +241,21 @@ class FileProblem(Text2TextProblem):
                 f"{self.named_files()[0]}: found 1 usable example; the dev split needs another. "
                 + " ".join([*reading_log.describe_all_skipped(), self.TOO_FEW_FIX])
             )
-        self._finish_survey(total)
         # About 8,192 subwords for 4 MB of text, and twice as many for each fourfold.
         fitting = 2 ** min(15, max(9, round(math.log2(4 * math.sqrt(characters)))))
-        found["vocab_size"] = self._options.get("vocab_size", fitting)
+        self._found()["vocab_size"] = self._options.get("vocab_size", fitting)
         shards = max(min(10, 1 + total // 1000), -(-characters // _CHARACTERS_PER_SHARD))
-        found["shards"] = {"train": shards, "dev": 1} | ({"test": 1} if "test" in readers else {})
-        sampler = self._sampler()
-        self._tasks = {
-            label: [functools.partial(_samples, reader, sampler) for reader in own]
+        self._found()["shards"] = dict.fromkeys(["train", "dev", *readers], 1) | {"train": shards}
+        samples = functools.partial(_samples, self._sampler())
+        self._tasks: dict[str, list[streams.Task]] = {
+            label: [functools.partial(samples, reader) for reader in own]
             for label, own in readers.items()
         }
         if "dev" not in readers:
-            hold_out = HoldOut.of(total)
+            held = held_out(total)
             for label in ("train", "dev"):
                 self._tasks[label] = [
-                    functools.partial(_share, reader, sampler, start, hold_out, label == "dev")
+                    functools.partial(samples, reader, start, held, label == "dev")
                     for reader, start in zip(readers["train"], starts, strict=True)
                 ]
 
@@ -258,15 +263,9 @@ class FileProblem(Text2TextProblem):
         for path, number, texts in itertools.chain.from_iterable(read() for read in readers):
             logger.info(f"The first {label} example is at {path}, line {number}: {texts!r:.300}")
             return
-        typed = (value for flag, value in self._options.items() if flag.startswith(f"{label}_"))
+        typed = " and ".join(self._splits()[label].values())
         causes = reading_log.describe_all_skipped() or ["There is no row with text."]
-        raise UserError(f"{' and '.join(typed)}: found 0 usable examples. {' '.join(causes)}")
-
-    def _watch(self, row: NumberedExample) -> None:
-        """Sees each training row as the survey reads it."""
-
-    def _finish_survey(self, total: int) -> None:
-        """Adds to "found"."""
+        raise UserError(f"{typed}: found 0 usable examples. {' '.join(causes)}")
 
 
 def _line_readers(files: Sequence[text_lines.LineRange]) -> list[ExampleReader]:
@@ -282,29 +281,29 @@ def _refuse_surrogates(row: NumberedExample, texts: Iterable[str]) -> None:
         )
 
 
-def _from_cells(row: NumberedExample) -> dict[str, Any]:
+def _sample(row: NumberedExample) -> dict[str, Any]:
     cells = row[2]
+    if not isinstance(cells, list | tuple):  # A sentence or a conversation.
+        return dict(vars(cells))
     return {"inputs": cells[0], "targets": cells[1]} if len(cells) > 1 else {"targets": cells[0]}
 
 
-def _from_fields(row: NumberedExample) -> dict[str, Any]:
-    return dict(vars(row[2]))
-
-
-def _samples(reader: ExampleReader, sampler: Sampler) -> Iterator[Any]:
-    return map(sampler, reader())
-
-
-def _share(
-    reader: ExampleReader, sampler: Sampler, start: int, hold_out: HoldOut, is_dev: bool
+def _samples(
+    sampler: Sampler,
+    reader: ExampleReader,
+    start: int = 0,
+    held: Container[int] = (),
+    is_held: bool = False,
 ) -> Iterator[Any]:
-    return (sampler(row) for i, row in enumerate(reader(), start) if hold_out.holds(i) == is_dev)
+    """Those whose index from `start` on is in `held`, or else the others."""
+    return (sampler(row) for i, row in enumerate(reader(), start) if (i in held) == is_held)
 
 
 @registry.register_problem
 class TranslateFiles(FileProblem):
     """Your own parallel text: --train_inputs and --train_targets, or a table in --train_file."""
 
+    USAGE, PATH_KINDS = _PAIR_USAGE, _PAIR_KINDS
     _USUAL_NAMES = {
         "input_column": (("inputs", "input"), ("text", *_SOURCE_NAMES, *_TEXT_NAMES)),
         "target_column": (("targets", "target"), _TARGET_NAMES),
@@ -315,18 +314,14 @@ class TranslateFiles(FileProblem):
 class LanguagemodelFiles(FileProblem, Text2SelfProblem):
     """Your own text for a language model: each line of --train_file, or a column of a table."""
 
-    USAGE = "--train_file=FILE"
     TOO_FEW_FIX = "Name a dev set, or add --packed_length to chop a text that has no line ends."
 
     def _columns(self) -> list[WantedColumn]:
-        flag = "input_column" if "input_column" in self._options else "target_column"
-        given = str(self._options[flag]) if flag in self._options else None
-        return [WantedColumn(flag, given, (("text",), (*_TEXT_NAMES, "targets", "target")))]
-
-    def _check_flags(self) -> None:
-        super()._check_flags()
         if self._options.keys() >= {"input_column", "target_column"}:
             raise UserError(f"{self.name} reads one column. Drop --input_column.")
+        flag = "input_column" if "input_column" in self._options else "target_column"
+        names = (("text",), (*_TEXT_NAMES, "targets", "target"))
+        return wanted_columns({flag: names}, self._options)
 
     def _file_readers(self, file: text_lines.LineRange) -> list[ExampleReader]:
         is_text = file_rows.format_of(file, self._columns(), self._options) == "text"
@@ -360,34 +355,25 @@ def _pieces(file: text_lines.LineRange, length: int) -> Iterator[NumberedExample
 class ClassifyFiles(FileProblem, Text2ClassProblem):
     """Your own labelled text: a table in --train_file, or --train_inputs and --train_targets."""
 
+    USAGE, PATH_KINDS = _PAIR_USAGE, _PAIR_KINDS
+    OWN_FLAGS = (*VOCABULARY_FLAGS, *_TABLE_FLAGS)
     _USUAL_NAMES = {
         "input_column": (("inputs", "input", "text"), _TEXT_NAMES, _SOURCE_NAMES),
         "target_column": (("label", "labels"), _LABEL_NAMES),
     }
 
-    def _check_flags(self) -> None:
-        super()._check_flags()
-        if self.packed_length:
-            raise UserError(f"{self.name} cannot be packed. Drop --packed_length.")
-
     @property
     def num_classes(self) -> int:
-        return len(self._found("labels"))
+        return len(self._found()["labels"])
 
     def class_labels(self, data_dir: Any) -> list[str]:
-        return self._found("labels")
+        return self._found()["labels"]
 
-    def _survey(self) -> None:
-        self._label_counts: collections.Counter[str] = collections.Counter()
-        super()._survey()
+    def _labels_of(self, example: Any) -> Iterable[str]:
+        return example[1:]
 
-    def _watch(self, row: NumberedExample) -> None:
-        if (label := row[2][1]) not in self._label_counts:
-            _refuse_surrogates(row, [label])
-        self._label_counts[label] += 1
-
-    def _finish_survey(self, total: int) -> None:
-        path = self.named_files()[0]
+    def _sampler(self) -> Sampler:
+        path, total = self.named_files()[0], self._label_counts.total()
         usual: dict[str, str] = {}
         counts: collections.Counter[str] = collections.Counter()
         for label, count in self._label_counts.most_common():
@@ -407,11 +393,8 @@ class ClassifyFiles(FileProblem, Text2ClassProblem):
                 f"{labels[0]!r:.60}. Choose the labels' column with --target_column."
             )
         logger.info(f"{len(labels)} classes: {dict(counts.most_common(10))}")
-        self._options["found"]["labels"] = labels
-
-    def _sampler(self) -> Sampler:
-        classes = {_plain_label(label): i for i, label in enumerate(self._found("labels"))}
-        return functools.partial(_labelled, classes)
+        self._found()["labels"] = labels
+        return functools.partial(_labelled, {_plain_label(x): i for i, x in enumerate(labels)})
 
 
 @functools.lru_cache(maxsize=1 << 12)

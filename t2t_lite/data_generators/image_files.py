@@ -3,35 +3,32 @@
 import collections
 import itertools
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from t2t_lite.data_generators import data_folder, image_utils
-from t2t_lite.data_generators.file_problems import HoldOut, check_limits
-from t2t_lite.data_generators.generation import manages_data
+from t2t_lite.data_generators.file_problems import NoCodeProblem, held_out
 from t2t_lite.data_generators.problem import DatasetSplit
 from t2t_lite.readers import picture_folders, pictures, reading_log
 from t2t_lite.readers.paths import list_folder
-from t2t_lite.utils import files, jobs, registry
+from t2t_lite.utils import jobs, registry
 from t2t_lite.utils.errors import UserError, did_you_mean
 from t2t_lite.utils.jobs import current_job
 
 logger = logging.getLogger(__name__)
 
-_SETTINGS = ("image_size", "image_channels", "skip_bad_images")
 _PICTURES_PER_TASK = 16
 _PIXELS_PER_TASK = 1 << 22
 _PICTURES_PER_SHARD = 5000
 
 
-class _FolderProblem(image_utils.ImageProblem):
+class _FolderProblem(NoCodeProblem, image_utils.ImageProblem):
     """An item is a tuple that starts with a picture's path."""
 
     USAGE = "--train_folder=FOLDER"
-    _KINDS: tuple[tuple[str, ...], ...] = (("folder",),)
+    PATH_KINDS: Sequence[Sequence[str]] = (("folder",),)
+    OWN_FLAGS = ("image_size", "image_channels", "skip_bad_images")
     _DEFAULT_SIZE = 64
-
-    _options: dict[str, Any] = {}
     _items: dict[str, list[tuple[str, ...]]] = {}
 
     def _find(self, *folders: str) -> list[tuple[str, ...]]:
@@ -40,31 +37,12 @@ class _FolderProblem(image_utils.ImageProblem):
     def _record(self, item: tuple[str, ...], warn: Callable[[str], Any]) -> dict[str, Any]:
         raise NotImplementedError
 
-    def configure(
-        self, options: Mapping[str, Any], remembered: Mapping[str, Any]
-    ) -> dict[str, Any]:
-        given = {n: v if n in _SETTINGS else files.absolute(str(v)) for n, v in options.items()}
-        is_new = any(name.startswith("train_") for name in given)
-        self._options = given if is_new else {**remembered, **given}
-        used = {f"{label}_{kind}" for label in data_folder.SPLITS for kind in self._kinds_of(label)}
-        if others := sorted(options.keys() - used - set(_SETTINGS)):
-            raise UserError(f"{self.name} takes {self.USAGE}; --{others[0]} does not fit.")
-        if not self._kinds_of("train"):
-            raise UserError(f"The problem {self.name} needs its pictures: {self.USAGE}.")
-        check_limits(self._options)
+    def _apply_own_flags(self) -> None:
         if self.num_channels not in (1, 3):
             raise UserError("--image_channels must be 1 (grey) or 3 (colour).")
-        return self._options
-
-    def _kinds_of(self, label: str) -> tuple[str, ...]:
-        given = (k for k in self._KINDS if all(f"{label}_{kind}" in self._options for kind in k))
-        return next(given, ())
-
-    def _folders(self, label: str) -> list[str]:
-        return [self._options[f"{label}_{kind}"] for kind in self._kinds_of(label)]
 
     def named_files(self) -> list[str]:
-        folders = (folder for label in data_folder.SPLITS for folder in self._folders(label))
+        folders = self._typed_paths()
         return [path for each in folders for path in list_folder(each, pictures.EXTENSIONS)[0]]
 
     @property
@@ -82,30 +60,19 @@ class _FolderProblem(image_utils.ImageProblem):
             for label, items in self._items.items()
         ]
 
-    def feature_encoders(self, data_dir: Any) -> dict[str, Any]:
-        if not self._items:
-            if not (manifest := data_folder.read_manifest(self, data_dir)):
-                raise UserError(f"There is no data for {self.name} in {data_dir}.")
-            self._options = manifest.options
-        return super().feature_encoders(data_dir)
-
-    @manages_data
-    def generate_data(self, data_dir: Any, tmp_dir: Any, task_id: Any = -1) -> None:
-        labels = [label for label in data_folder.SPLITS if self._kinds_of(label)]
-        self._items = {label: self._find(*self._folders(label)) for label in labels}
-        self._survey()
+    def _survey(self) -> None:
+        self._items = {s: self._find(*named.values()) for s, named in self._splits().items()}
+        self._settle_classes()
         if "dev" not in self._items:
             items = self._items["train"]
             if len(items) < 2:
                 raise UserError(f"{items[0][0]} is the only example; one is needed for dev too.")
-            hold_out = HoldOut.of(len(items))
-            for label in ("train", "dev"):
-                kept = (hold_out.holds(index) == (label == "dev") for index in range(len(items)))
-                self._items[label] = list(itertools.compress(items, kept))
-        super().generate_data(data_dir, tmp_dir, task_id)
+            held = held_out(len(items))
+            self._items["train"] = [item for i, item in enumerate(items) if i not in held]
+            self._items["dev"] = [items[i] for i in sorted(held)]
 
-    def _survey(self) -> None:
-        """Checks the items, and adds what it learns to the options."""
+    def _settle_classes(self) -> None:
+        """Sees the training items before some are held out."""
 
     def generate_split(self, data_dir: Any, tmp_dir: Any, split: str) -> Iterable[Any]:
         items = self._items[data_folder.split_label(split)]
@@ -147,7 +114,7 @@ class ClassifyImages(_FolderProblem, image_utils.Image2ClassProblem):
     def _find(self, *folders: str) -> list[tuple[str, ...]]:
         return list(picture_folders.labelled(*folders))
 
-    def _survey(self) -> None:
+    def _settle_classes(self) -> None:
         spellings: dict[str, str] = {}
         for items in self._items.values():
             items[:] = [(p, spellings.setdefault(picture_folders.composed(n), n)) for p, n in items]
@@ -162,11 +129,11 @@ class ClassifyImages(_FolderProblem, image_utils.Image2ClassProblem):
                 hint = did_you_mean(label, counts)
                 raise UserError(f"{path}: no training picture has the class {label!r}.{hint}")
         logger.info(f"{len(counts)} classes: {dict(counts.most_common(10))}")
-        self._options["found"] = {"labels": sorted(counts)}
+        self._found()["labels"] = sorted(counts)
 
     @property
     def class_labels(self) -> list[str]:
-        return self._options["found"]["labels"]
+        return self._found()["labels"]
 
     @property
     def num_classes(self) -> int:
@@ -189,7 +156,7 @@ class Img2imgFiles(_FolderProblem, image_utils.Image2ImageProblem):
     """Your own pairs of pictures: side by side in --train_folder, or in two folders."""
 
     USAGE = "--train_folder=FOLDER, or --train_inputs=FOLDER --train_targets=FOLDER"
-    _KINDS = (("folder",), ("inputs", "targets"))
+    PATH_KINDS = (("folder",), ("inputs", "targets"))
     _DEFAULT_SIZE = 256
 
     def _find(self, *folders: str) -> list[tuple[str, ...]]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from t2t_lite.data_generators import example_parsing
 from t2t_lite.data_generators.encoded_samples import field_of
-from t2t_lite.data_generators.file_problems import FileProblem
+from t2t_lite.data_generators.file_problems import VOCABULARY_FLAGS, FileProblem
 from t2t_lite.data_generators.problem import DatasetSplit
 from t2t_lite.data_generators.text_base import Text2TextProblem
 from t2t_lite.readers import conll, downloads, file_rows, text_lines
@@ -47,13 +47,8 @@ class TaggingProblem(Text2TextProblem):
     The tags of the training split are stored beside the vocabulary.
     """
 
-    @property
-    def is_generate_per_split(self) -> bool:
-        return True
-
-    @property
-    def approx_vocab_size(self) -> int:
-        return 2**12
+    is_generate_per_split = True
+    approx_vocab_size = 2**12
 
     @property
     def dataset_splits(self) -> list[dict[str, Any]]:
@@ -151,20 +146,14 @@ class TaggingWnut17(TaggingProblem):
 class TaggingFiles(FileProblem, TaggingProblem):
     """Your own tagged words: --train_file is a CoNLL or a CoNLL-U file."""
 
-    USAGE = "--train_file=FILE"
-    OWN_FLAGS = conll.FLAGS
-    TAKES_TABLES = False
+    OWN_FLAGS = (*VOCABULARY_FLAGS, *conll.FLAGS)
 
     def _file_readers(self, file: text_lines.LineRange) -> list[file_rows.ExampleReader]:
         return [conll.ConllFile(file, self._options).sentences]
 
-    def _survey(self) -> None:
-        self._tags: set[str] = set()
-        super()._survey()
-
-    def _watch(self, row: file_rows.NumberedExample) -> None:
-        self._tags.update(row[2].tags)
+    def _labels_of(self, example: conll.Sentence) -> Iterable[str]:
+        return example.tags
 
     def _training_tags(self, data_dir: Any, tmp_dir: Any) -> set[str]:
         """Of the whole training file, since a rare tag may fall in the part that is held out."""
-        return self._tags
+        return set(self._label_counts)

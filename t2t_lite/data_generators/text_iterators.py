@@ -39,6 +39,15 @@ def from_files(
     )
 
 
+def _lines_as(encoding: str | None, **paths: PathLike) -> Iterator[Sample]:
+    """Each sample holds a line of each file, under its keyword."""
+    return from_files(functools.partial(_named_lines, list(paths)), list(paths.values()), encoding)
+
+
+def _named_lines(names: list[str], *files: LineRange) -> Iterator[Sample]:
+    return (dict(zip(names, row, strict=True)) for row in side_by_side(files))
+
+
 def txt_line_iterator(txt_path: PathLike, encoding: str | None = None) -> Iterator[str]:
     """Each line, stripped."""
     return from_files(stripped, [txt_path], encoding)
@@ -48,11 +57,7 @@ def text2text_txt_iterator(
     source_txt_path: PathLike, target_txt_path: PathLike, encoding: str | None = None
 ) -> Iterator[Sample]:
     """`inputs` and `targets` from the lines of two files. Blank lines are kept, as in T2T."""
-    return from_files(_pairs, [source_txt_path, target_txt_path], encoding)
-
-
-def _pairs(*files: LineRange) -> Iterator[Sample]:
-    return ({"inputs": inputs, "targets": targets} for inputs, targets in side_by_side(files))
+    return _lines_as(encoding, inputs=source_txt_path, targets=target_txt_path)
 
 
 def whole_pairs(
@@ -101,20 +106,13 @@ def text2text_distill_iterator(
     distill_txt_path: PathLike,
     encoding: str | None = None,
 ) -> Iterator[Sample]:
-    return from_files(_triples, [source_txt_path, target_txt_path, distill_txt_path], encoding)
-
-
-def _triples(*files: LineRange) -> Iterator[Sample]:
-    names = ("inputs", "targets", "dist_targets")
-    return (dict(zip(names, row, strict=True)) for row in side_by_side(files))
+    return _lines_as(
+        encoding, inputs=source_txt_path, targets=target_txt_path, dist_targets=distill_txt_path
+    )
 
 
 def text2self_txt_iterator(txt_path: PathLike, encoding: str | None = None) -> Iterator[Sample]:
-    return from_files(_targets, [txt_path], encoding)
-
-
-def _targets(lines: LineRange) -> Iterator[Sample]:
-    return ({"targets": line} for line in stripped(lines))
+    return _lines_as(encoding, targets=txt_path)
 
 
 def text2class_txt_iterator(

@@ -21,10 +21,10 @@ _CONLLU = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "de
 _WORD_NUMBER = re.compile(r"\d+([-.]\d+)?")  # With CoNLL-U's ranges and empty nodes.
 _ENTITY_TAG = re.compile(r"O|[BIESLU]-.+")
 _TAG_NAMES = ("tag", "tags", "label", "labels", "ner", "ner_tag", "ner_tags", "nertag")
-_USUAL_NAMES = (
-    (("word", "words", "token", "tokens", "form"),),
-    (_TAG_NAMES, ("pos", "upos", "pos_tag", "pos_tags", "postag")),
-)
+_USUAL_NAMES = {
+    "input_column": (("word", "words", "token", "tokens", "form"),),
+    "target_column": (_TAG_NAMES, ("pos", "upos", "pos_tag", "pos_tags", "postag")),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,11 +97,9 @@ class ConllFile:
                 if len(cells) == self._width:
                     yield cells
 
-    def _wanted(self, *defaults: str | None) -> list[WantedColumn]:
-        given = [
-            self._stated.get(f, d) for f, d in zip(FLAGS, defaults or [None] * 2, strict=False)
-        ]
-        return list(map(WantedColumn, FLAGS, [g and str(g) for g in given], _USUAL_NAMES))
+    def _wanted(self, word: Any = None, tag: Any = None) -> list[WantedColumn]:
+        defaults = {"input_column": word, "target_column": tag}
+        return tables.wanted_columns(_USUAL_NAMES, {**defaults, **self._stated})
 
     def _columns(self, where: str, first: Cells) -> list[int]:
         if self._header_line:
@@ -111,9 +109,9 @@ class ConllFile:
         # The first column may number the words, or name their sentence or document.
         starts = [cells[0] for cells in itertools.islice(self._words(), 1000)]
         repeats = sum(one == other for one, other in itertools.pairwise(starts))
-        wanted = self._wanted("1", str(self._width))
+        wanted = self._wanted(1, self._width)
         if self._is_numbered or self._width > 2 and repeats > len(starts) / 2:
-            wanted = self._wanted(None, "3" if self._width == 3 else None)
+            wanted = self._wanted(None, 3 if self._width == 3 else None)
         if flags := " and ".join(f"--{column.flag}" for column in wanted if not column.given):
             raise UserError(f"{where}: {first!r:.200} starts with no word. Choose with {flags}.")
         return tables.choose_columns(wanted, [str(i + 1) for i in range(self._width)], where)

@@ -28,8 +28,8 @@ ExampleReader = Callable[[], Iterator[NumberedExample]]
 _OTHER_EXTENSIONS = {"tab": "tsv", "ndjson": "jsonl", "pq": "parquet", "text": ""}
 
 
-def named_files(options: Mapping[str, Any], flag: str) -> list[LineRange]:
-    found = paths.typed_files(options[flag])
+def named_files(flag: str, typed: str) -> list[LineRange]:
+    found = paths.typed_files(typed)
     for path in itertools.filterfalse(files.is_file, found):
         raise UserError(f"--{flag}: {path} is not a regular file. It is read repeatedly.")
     return list(map(text_lines.whole_file, found))
@@ -85,17 +85,6 @@ def _check_text_column(table: Table, column: WantedColumn) -> None:
             f"{table.file.path}: is the text in {name!r}, which holds {values[:3]!r:.100}? The "
             f"columns are {list(table.names)!r:.300}. Choose with --{column.flag}."
         )
-
-
-def table_examples(table: Table, part: LineRange) -> Iterator[NumberedExample]:
-    """The rows' wanted cells, less rows with a gap, which are counted."""
-    reason = f"with a blank cell in column {' or '.join(map(repr, table.chosen_names))}"
-    with reading_log.skipping(part.path, reason) as dropped:
-        for number, cells in table.texts(part):
-            if all(cells):
-                yield part.path, number, cells
-            else:
-                dropped.add(number)
 
 
 def line_examples(ranges: Sequence[LineRange]) -> Iterator[NumberedExample]:

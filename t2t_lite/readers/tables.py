@@ -1,7 +1,8 @@
 """What all tables share, and the reader of TSV and CSV files.
 
-A flag can state the delimiter, the quoting, the header and the columns. What no flag states must
-follow from the file; where two readings are plausible, the error names the flag that decides.
+What no flag states follows from three rules. The delimiter and the quoting are those that give an
+even table. The header is the first row that names the wanted columns. Where two readings remain, or
+the first row is unlike those below it, the error names the flag that decides.
 """
 
 import collections
@@ -23,8 +24,10 @@ QUOTINGS: dict[str, dict[str, Any]] = {"csv": {}, "backslash": {"escapechar": "\
 _SAMPLE_ROWS = 1000
 _MAX_TITLE_ROWS = 20
 _NAME = re.compile(r"[\w#%/()&-]{0,30}([ .][\w#%/()&-]{1,30}){0,3}")
+_SENTENCE = re.compile(r"\S+ .*[.!]|.*[。！]")
 NUMBER = re.compile(r"[-+]?[\d.,]*\d(e[-+]?\d+)?", re.IGNORECASE)
-_QUOTED_CELL = re.compile(r'(?<![^\t])"((?:[^"]|"")*+)"(?![^\t])')
+_QUOTED_PART = re.compile(r'"?(?:[^"]++|"")*"?')
+"""A cell in CSV's quotes, or what lies between two tabs or line ends of one."""
 
 Cells = list[str]
 
@@ -61,8 +64,16 @@ class WantedColumn:
 _LANGUAGE = WantedColumn("", None, [("en", "eng", "english", "german", "french", "spanish")])
 
 
+def wanted_columns(
+    usual_names: Mapping[str, Sequence[Sequence[str]]], stated: Mapping[str, Any]
+) -> list[WantedColumn]:
+    """Both arguments have the columns' flags as keys."""
+    given = {flag: str(value) for flag, value in stated.items() if value is not None}
+    return [WantedColumn(flag, given.get(flag), names) for flag, names in usual_names.items()]
+
+
 def plain_name(name: str) -> str:
-    return re.sub(r"[\s_-]+", "_", name.strip().lstrip("\ufeff").casefold())
+    return re.sub(r"[\s_-]+", "_", name.strip().strip('\ufeff"').casefold())
 
 
 def is_bookkeeping(name: str) -> bool:
@@ -109,10 +120,6 @@ class Table:
         """The flags that state this reading, but for the columns."""
         raise NotImplementedError
 
-    def split(self, lines_each: int) -> list[LineRange]:
-        """Parts that can be read apart. `file` is the whole."""
-        raise NotImplementedError
-
     def rows(self, part: LineRange) -> Iterator[tuple[int, Any]]:
         """Each row's line number, and all of its cells as they are stored."""
         raise NotImplementedError
@@ -124,6 +131,21 @@ class Table:
     @property
     def chosen_names(self) -> Sequence[str]:
         return self.keys
+
+    def split(self, lines_each: int) -> list[LineRange]:
+        """Parts that can be read apart. `file` is the whole."""
+        has_a_row_per_line = {"--quoting=none", "--file_format=jsonl"} & set(self.flags())
+        return text_lines.split_file(self.file, lines_each) if has_a_row_per_line else [self.file]
+
+    def examples(self, part: LineRange) -> Iterator[tuple[str, int, Cells]]:
+        """The path and `texts`, less rows with a gap, which are counted."""
+        reason = f"with a blank cell in column {' or '.join(map(repr, self.chosen_names))}"
+        with reading_log.skipping(part.path, reason) as dropped:
+            for number, cells in self.texts(part):
+                if all(cells):
+                    yield part.path, number, cells
+                else:
+                    dropped.add(number)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -141,11 +163,6 @@ class DelimitedTable(Table):
     @property
     def chosen_names(self) -> Sequence[str]:
         return [self.names[key] or str(key + 1) for key in self.keys]
-
-    def split(self, lines_each: int) -> list[LineRange]:
-        if self.quoting != "none":  # A quoted cell may span lines.
-            return [self.file]
-        return text_lines.split_file(self.file, lines_each)
 
     def texts(self, part: LineRange) -> Iterator[tuple[int, Cells]]:
         keys = self.keys
@@ -219,39 +236,28 @@ def open_delimited(
     file: LineRange, is_csv: bool, wanted: Sequence[WantedColumn], stated: Mapping[str, Any]
 ) -> DelimitedTable:
     """`stated` holds what was given of `delimiter`, `quoting`, `header` and `skip_rows`."""
-    readings = [_Reading(table, wanted, stated) for table in _candidates(file, is_csv, stated)]
-    headed = [reading for reading in readings if reading.header_depth is not None]
-    if headed:
-        best = min(headed, key=lambda r: (r.header_depth, -len(r.rows[0][1])))
-        readings = [r for r in readings if r.table.delimiter == best.table.delimiter]
-    else:
-        allowed = [
-            r for r in readings if is_csv or r.table.delimiter == readings[0].table.delimiter
-        ]
-        readings = [r for r in allowed if r.rows and len(r.rows[0][1]) > 1] or readings[:1]
-    if len(readings) > 1:
-        readings = [reading for reading in readings if reading.is_even()] or readings[:1]
-    if len(readings) > 1:
-        flags = [reading.table.flags() for reading in readings[:2]]
-        one, other = next(pair for pair in zip(*flags, strict=True) if pair[0] != pair[1])
-        raise UserError(f"{file.path} can be read with {one} and with {other}. Add the right one.")
-    return readings[0].finished(is_csv)
-
-
-def _candidates(file: LineRange, is_csv: bool, stated: Mapping[str, Any]) -> list[DelimitedTable]:
-    """The format's own delimiter comes first."""
     start, given = next(text_lines.text_blocks(file)), stated_delimiter(stated)
-    present = (delimiter for delimiter in DELIMITERS.values() if delimiter in start)
-    delimiters = [given] if given else dict.fromkeys(["," if is_csv else "\t", *present])
-    if "quoting" not in stated:
-        quotings = _evident_quotings(file)
-    elif (quotings := [stated["quoting"]])[0] not in QUOTINGS:
+    own = given or ("," if is_csv else "\t")
+    others = [each for each in DELIMITERS.values() if each in start and each != own and not given]
+    quotings = [stated["quoting"]] if "quoting" in stated else _evident_quotings(file)
+    if not QUOTINGS.keys() >= set(quotings):
         raise UserError(f"--quoting is one of {', '.join(QUOTINGS)}.")
-    return [
-        DelimitedTable(file, delimiter=delimiter, quoting=quoting)
-        for delimiter in delimiters
+    readings = [
+        _Reading(DelimitedTable(file, delimiter=delimiter, quoting=quoting), wanted, stated)
+        for delimiter in [own, *others]
         for quoting in quotings or (_tab_quotings(file) if delimiter == "\t" else ["csv"])
     ]
+    if headed := [reading for reading in readings if reading.header_depth is not None]:
+        allowed = [min(headed, key=lambda r: (r.header_depth, -r.width)).table.delimiter]
+    else:  # Punctuation may be even by chance, so in a TSV file it must stand between quotes.
+        allowed = [own, *(each for each in others if is_csv or f'"{each}"' in start)]
+    left = [r for r in readings if r.table.delimiter in allowed and (headed or r.width > 1)]
+    even = [reading for reading in left if len(left) == 1 or reading.is_even()]
+    if len(even) > 1:
+        pairs = zip(even[0].table.flags(), even[1].table.flags(), strict=True)
+        one, other = next(pair for pair in pairs if pair[0] != pair[1])
+        raise UserError(f"{file.path} can be read with {one} and with {other}. Add the right one.")
+    return (even or left or readings)[0].finished(is_csv)  # An uneven one names its bad line.
 
 
 def _evident_quotings(file: LineRange) -> list[str]:
@@ -265,97 +271,72 @@ def _evident_quotings(file: LineRange) -> list[str]:
 
 
 def _tab_quotings(file: LineRange) -> list[str]:
-    """Between tabs, quotes are often the text's own: CSV's rules must explain every one."""
-    rows: collections.Counter[str] = collections.Counter()
-    for text in filter(str.strip, _joined_within_quotes(file)):
-        if '"' not in text and rows["unquoted"] and rows["bare comma"]:
-            continue
-        quoted, rest = _QUOTED_CELL.findall(text), _QUOTED_CELL.sub("", text)
-        rows["stray quote"] += '"' in rest
-        rows["bare comma"] += "," in rest
-        rows["unquoted"] += not quoted
-        if quoted:
-            inside = " ".join(quoted)
-            rows["doubled quote"] += '""' in inside
-            rows["quoted break"] += bool(re.search("[\t\r\n]", inside))
-            rows["quoted comma"] += "," in inside  # Excel quotes such cells.
-            rows["partly quoted"] += bool(NUMBER.sub("", rest).strip())
-            rows["quoted start"] += not (rows["unquoted"] or rows["partly quoted"])
-    if rows["stray quote"] > max(rows["doubled quote"], rows["quoted start"]):
-        return ["none"]
-    if rows["stray quote"]:
-        raise UserError(
-            f"{file.path} has cells in CSV's quotes, and other quotes too. Add --quoting=csv, or "
-            "--quoting=none if all quotes are text."
-        )
-    if rows["doubled quote"] or not (rows["unquoted"] or rows["partly quoted"]):
+    """Between tabs, quotes are the text's own unless a CSV writer would have put them there."""
+    lines: collections.Counter[str] = collections.Counter()  # By the kinds of cell that they hold.
+    for line in filter(str.strip, file):
+        lines["quotes" if '"' in line else "no quotes"] += 1
+        if '"' in line or not lines["bare comma"] and ("," in line or not lines["bare"]):
+            lines.update(set(map(_kind_of_cell, line.split("\t"))))
+    if lines["stray"]:
+        return ["none"] if lines["stray"] > lines["doubled"] else ["csv", "none"]
+    if lines["doubled"] or not (lines["bare"] or lines["bare comma"] or lines["broken"]):
         return ["csv"]
-    has_reason = rows["quoted break"] or rows["quoted comma"] and not rows["bare comma"]
-    return (
-        ["csv", "none"] if has_reason or rows["quoted start"] or not rows["unquoted"] else ["none"]
-    )
+    is_like_excel = lines["quoted comma"] and not lines["bare comma"]
+    may_be_csv = lines["broken"] or is_like_excel or lines["quotes"] > lines["no quotes"]
+    return ["csv", "none"] if may_be_csv else ["none"]
 
 
-def _joined_within_quotes(file: LineRange) -> Iterator[str]:
-    """Lines, joined up to an even count of quotes: the rows, if the file has CSV's quoting."""
-    limit, held, quotes, length = text_lines.line_limit(), list[str](), 0, 0
-    for line in file:
-        if not held and '"' not in line:
-            yield line
-            continue
-        held.append(line)
-        quotes, length = quotes + line.count('"'), length + len(line) + 1
-        if quotes % 2 == 0 or length > limit:
-            yield "\n".join(held)
-            held, quotes, length = [], 0, 0
-    yield "\n".join(held)
+def _kind_of_cell(cell: str) -> str:
+    if not cell or NUMBER.fullmatch(cell):
+        return "never quoted"
+    if not _QUOTED_PART.fullmatch(cell):
+        return "stray"
+    if '"' not in (cell[0], cell[-1]):
+        return "bare comma" if "," in cell else "bare"
+    if '""' in cell[1:-1]:
+        return "doubled"
+    if cell.count('"') % 2:
+        return "broken"  # By a tab or a line end.
+    return "quoted comma" if "," in cell else "quoted"
 
 
 class _Reading:
-    """The start of a file under one delimiter and quoting."""
+    """The start of a file under one delimiter and quoting, from its header on if it has one."""
 
     def __init__(
         self, table: DelimitedTable, wanted: Sequence[WantedColumn], stated: Mapping[str, Any]
     ) -> None:
         self.table, self.wanted, self.stated = table, wanted, stated
-        self.rows: list[tuple[int, Cells]] = []
+        self.numbers, self.rows = list[int](), list[Cells]()
         rows = itertools.islice(table.parse(table.file), stated.get("skip_rows", 0), None)
         with suppress(UserError):  # It comes again if this reading is chosen.
-            filled = (row for row in rows if any(map(str.strip, row[1])))
-            self.rows.extend(itertools.islice(filled, _SAMPLE_ROWS))
+            for number, cells in itertools.islice((r for r in rows if _width(r[1])), _SAMPLE_ROWS):
+                self.numbers.append(number)
+                self.rows.append([cell.strip() for cell in cells])
         depths = range(min(len(self.rows), _MAX_TITLE_ROWS) if stated.get("header", True) else 0)
         self.header_depth = next(filter(self._names_the_columns, depths), None)
-        self.titles = [number for number, _ in self.rows[: self.header_depth or 0]]
-        del self.rows[: len(self.titles)]
+        depth = self.header_depth or 0
+        self.titles = self.numbers[:depth]
+        del self.numbers[:depth], self.rows[:depth]
+        self.width = len(self.rows[0]) if self.rows else 0
 
     def _names_the_columns(self, depth: int) -> bool:
-        cells = self.rows[depth][1]
+        cells = self.rows[depth]
         if named := [column for column in self.wanted if column.is_named]:
             return all(column.places(cells) for column in named)
         known = [any(c.knows(cells[i]) for i in c.places(cells)) for c in self.wanted]
         if all(known) and (len(known) > 1 or not depth):
             return True
         # One word is little: it may be a label, or a text below other rows.
-        if not (any(known) and len(cells) >= len(known)):
-            return False
-        is_widest = all(_width(above) < _width(cells) for _, above in self.rows[:depth])
-        return (
-            is_widest and _are_names([cell.strip() for cell in cells]) and not self._recurs(depth)
-        )
-
-    def _recurs(self, depth: int) -> bool:
-        """Whether a cell of that row comes again in another, as a label does and a name doesn't."""
-        first, *later = (
-            [c.strip("\ufeff ").casefold() for c in cells] for _, cells in self.rows[depth:]
-        )
-        pairs = (pair for row in later if row != first for pair in zip(first, row, strict=False))
-        return any(one == other != "" for one, other in pairs)
+        is_widest = max(map(_width, self.rows[:depth]), default=0) < _width(cells)
+        fits = any(known) and len(cells) >= len(known) and is_widest
+        return fits and _are_names(cells) and not _recurs(self.rows[depth:])
 
     def is_even(self) -> bool:
         """Whether all rows of the file have the first one's columns."""
         with suppress(UserError, IndexError), reading_log.recording():
-            number, first = self.rows[0]
-            table = dataclasses.replace(self.table, names=first, keys=[0], first_line=number)
+            names, number = self.rows[0], self.numbers[0]
+            table = dataclasses.replace(self.table, names=names, keys=[0], first_line=number)
             return all(table.rows(table.file))
         return False
 
@@ -364,47 +345,57 @@ class _Reading:
         if not self.rows:
             all(table.parse(table.file))  # If bad quotes are the cause, this says so.
             raise UserError(f"{path} has no rows. Check the path, and any --skip_rows.")
-        number, first = self.rows[0]
-        where = f"{path}, line {number}"
-        if len(first) < len(wanted):
+        where = f"{path}, line {self.numbers[0]}"
+        if self.width < len(wanted):
             raise UserError(
-                f"{where}: found {len(first)} column(s) with {table.flags()[0]}, and "
+                f"{where}: found {self.width} column(s) with {table.flags()[0]}, and "
                 f"{len(wanted)} are needed. Change that, or skip a title with --skip_rows."
             )
         is_named = self.header_depth is not None or any(column.is_named for column in wanted)
         has_header = self.stated.get("header", is_named)
-        if "header" not in self.stated and not is_named and self._may_be_header(is_csv):
+        # Rows with too few texts to be examples are dropped anyway, so the next one counts.
+        top = next((i for i, row in enumerate(self.rows) if sum(map(bool, row)) >= len(wanted)), 0)
+        if "header" not in self.stated and not is_named and self._may_be_header(top, is_csv):
             raise UserError(
-                f"{where}: is {first!r:.200} a header? If so, add --header, or name the columns; "
-                "if it is an example, add --noheader; if a title, --skip_rows."
+                f"{path}, line {self.numbers[top]}: is {self.rows[top]!r:.200} a header? If so, "
+                "add --header, or name the columns; if it is an example, add --noheader. "
+                "--skip_rows skips titles."
             )
         # A separator at the end of every row makes no column.
-        filled = max(len(wanted), *(_width(cells[: len(first)]) for _, cells in self.rows))
-        numbers = [str(i + 1) if i < filled else "" for i in range(len(first))]
-        names = [cell.strip() for cell in first] if has_header else numbers
+        filled = max(len(wanted), *(_width(cells[: self.width]) for cells in self.rows))
+        numbers = [str(i + 1) if i < filled else "" for i in range(self.width)]
+        names = self.rows[0] if has_header else numbers
         reading_log.note_skipped(path, "above the header", self.titles)
         keys = choose_columns(wanted, names, where, in_order=True)
-        first_line = number + bool(has_header)
+        first_line = self.numbers[0] + bool(has_header)
         return dataclasses.replace(
             table, names=names, keys=keys, has_header=has_header, first_line=first_line
         )
 
-    def _may_be_header(self, is_csv: bool) -> bool:
-        """For a first row in which the columns' names were not recognised."""
-        first, *others = ([cell.strip() for cell in cells] for _, cells in self.rows)
+    def _may_be_header(self, top: int, is_csv: bool) -> bool:
+        """For a row in which the columns' names were not recognised."""
+        first, *below = self.rows[top:]
         if list(filter(None, first)) == list(map(str, range(sum(map(bool, first))))):
             return "skip_rows" not in self.stated  # As pandas names columns that have no names.
-        if self.stated.get("skip_rows") == 0 or self._recurs(0):
+        if self.stated.get("skip_rows") == 0 or _recurs([first, *below]):
             return False
-        columns = [list(filter(None, cells)) for cells in zip(*others, strict=False)]
-        stands_out = any(map(_stands_out, first, columns))
+        columns = [list(filter(None, cells)) for cells in zip(*below, strict=False)]
+        stands_out, are_names = any(map(_stands_out, first, columns)), _are_names(first)
         if "skip_rows" in self.stated:  # That may have been the header.
-            return stands_out and _are_names(first)
-        if stands_out or any(c.knows(cell) for c in (*self.wanted, _LANGUAGE) for cell in first):
-            return True
+            return stands_out and are_names
         if is_csv:  # Most have a header.
-            return _are_names(first) or not all(column.given for column in self.wanted)
-        return _are_names(first) and len(others) >= max(2, 10 * sum(map(_are_names, others)))
+            return stands_out or are_names or not all(column.given for column in self.wanted)
+        if not are_names:
+            return stands_out and not any(map(_SENTENCE.fullmatch, first))
+        is_known = any(c.knows(cell) for c in (*self.wanted, _LANGUAGE) for cell in first)
+        return stands_out or is_known or len(below) >= max(2, 10 * sum(map(_are_names, below)))
+
+
+def _recurs(rows: list[Cells]) -> bool:
+    """Whether a cell of the first row comes again, as a label does and a name doesn't."""
+    first, *later = ([cell.lstrip("\ufeff").casefold() for cell in cells] for cells in rows)
+    pairs = (pair for row in later if row != first for pair in zip(first, row, strict=False))
+    return any(one == other != "" for one, other in pairs)
 
 
 def _are_names(cells: Cells) -> bool:
@@ -416,5 +407,5 @@ def _stands_out(cell: str, below: Cells) -> bool:
     if len(below) < 2 or not cell or NUMBER.fullmatch(cell):
         return False
     has_classes = 1 < len(set(below)) <= len(below) / 2
-    is_capital = cell[0].isupper() and all(text[0].islower() for text in below)
+    is_capital = cell.istitle() and all(text[0].islower() for text in below)
     return has_classes or is_capital or all(map(NUMBER.fullmatch, below))

@@ -115,6 +115,34 @@ def test_a_label_that_is_a_usual_name_does_not_make_a_header(classify):
     assert classify("a.tsv", "".join(f"{a}\t{b}\n" for a, b in rows)) == rows
 
 
+@pytest.mark.parametrize(
+    ("content", "flags"),
+    [
+        ("My export\t\nGo home.\tGeh heim.\nSit down.\tSetz dich.\n", {}),
+        ("Go home.\tGeh heim.\tNote\nSit.\tSitz.\t1\nRun.\tLauf.\t2\n", {"target_column": 2}),
+        ("Go home.\torder\n" + "Why?\task\nIt is.\ttell\n" * 2, {}),
+        ("Go home\tGeh heim\nsit down\tsetz dich\nrun\tlauf\n", {}),
+        ("Go home.\ta|b\nSit down.\tc|d\n", {}),
+    ],
+    ids=["title", "note", "rare_label", "capitals", "bars"],
+)
+def test_a_tsv_of_examples_needs_no_header_flag(read, content, flags):
+    rows = [line.split("\t")[:2] for line in content.splitlines()]
+    assert read("a.tsv", content, input_column=1, **flags) == list(filter(all, rows))
+
+
+def test_a_header_below_a_title_is_no_example(read):
+    with pytest.raises(UserError, match="line 2: is .* a header"):
+        read("a.tsv", "My export\t\nSatz\tFassung\nGo home.\tGeh heim.\nSit.\tSitz.\n")
+
+
+def test_a_tsv_whose_quotes_stand_around_bars_needs_the_delimiter_flag(read):
+    content = '"Go\thome."|"Geh heim."\n"Sit."|"Setz\tdich."\n'
+    with pytest.raises(UserError, match="--delimiter=tab and with --delimiter=bar"):
+        read("a.tsv", content)
+    assert read("a.tsv", content, delimiter="bar")[1] == ["Sit.", "Setz\tdich."]
+
+
 def test_quotes_that_may_be_text_need_the_quoting_flag(read):
     content = '"Stop.\tHalt.\nGo.\tLos.\nRest."\tRuhe.\n'
     rows = [['"Stop.', "Halt."], ["Go.", "Los."], ['Rest."', "Ruhe."]]
