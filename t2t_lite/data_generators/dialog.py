@@ -28,7 +28,6 @@ class DialogProblem(Text2TextProblem):
     """
 
     is_generate_per_split = True
-    approx_vocab_size = 2**13
     max_turns: Any = 5
     """How many turns before a reply the model reads. The oldest are dropped."""
     _asked_turns: int | None = None  # By --max_turns, or 0. If None, the manifest knows.
@@ -36,6 +35,10 @@ class DialogProblem(Text2TextProblem):
     @property
     def _turns_read(self) -> int:
         return self._asked_turns or self.max_turns
+
+    @property
+    def approx_vocab_size(self) -> int:
+        return 2**13
 
     @property
     def dataset_splits(self) -> list[dict[str, Any]]:

@@ -48,7 +48,10 @@ class TaggingProblem(Text2TextProblem):
     """
 
     is_generate_per_split = True
-    approx_vocab_size = 2**12
+
+    @property
+    def approx_vocab_size(self) -> int:
+        return 2**12
 
     @property
     def dataset_splits(self) -> list[dict[str, Any]]:

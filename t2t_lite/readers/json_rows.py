@@ -114,6 +114,10 @@ class NestedTable(Table):
     def flags(self) -> list[str]:
         return [f"--file_format={self.file_format}"]
 
+    def split(self, lines_each: int) -> list[LineRange]:
+        is_lines = self.file_format == "jsonl"
+        return text_lines.split_file(self.file, lines_each) if is_lines else [self.file]
+
     def rows(self, part: LineRange) -> Iterator[tuple[int, dict[str, Any]]]:
         for number, value in READERS[self.file_format](part):
             if not isinstance(value, dict | list):

@@ -24,10 +24,8 @@ QUOTINGS: dict[str, dict[str, Any]] = {"csv": {}, "backslash": {"escapechar": "\
 _SAMPLE_ROWS = 1000
 _MAX_TITLE_ROWS = 20
 _NAME = re.compile(r"[\w#%/()&-]{0,30}([ .][\w#%/()&-]{1,30}){0,3}")
-_SENTENCE = re.compile(r"\S+ .*[.!]|.*[。！]")
 NUMBER = re.compile(r"[-+]?[\d.,]*\d(e[-+]?\d+)?", re.IGNORECASE)
-_QUOTED_PART = re.compile(r'"?(?:[^"]++|"")*"?')
-"""A cell in CSV's quotes, or what lies between two tabs or line ends of one."""
+_QUOTED = re.compile(r'("?)((?:[^"]|"")*+)("?)')
 
 Cells = list[str]
 
@@ -134,8 +132,7 @@ class Table:
 
     def split(self, lines_each: int) -> list[LineRange]:
         """Parts that can be read apart. `file` is the whole."""
-        has_a_row_per_line = {"--quoting=none", "--file_format=jsonl"} & set(self.flags())
-        return text_lines.split_file(self.file, lines_each) if has_a_row_per_line else [self.file]
+        return [self.file]
 
     def examples(self, part: LineRange) -> Iterator[tuple[str, int, Cells]]:
         """The path and `texts`, less rows with a gap, which are counted."""
@@ -163,6 +160,10 @@ class DelimitedTable(Table):
     @property
     def chosen_names(self) -> Sequence[str]:
         return [self.names[key] or str(key + 1) for key in self.keys]
+
+    def split(self, lines_each: int) -> list[LineRange]:
+        may_span_lines = self.quoting != "none"
+        return [self.file] if may_span_lines else text_lines.split_file(self.file, lines_each)
 
     def texts(self, part: LineRange) -> Iterator[tuple[int, Cells]]:
         keys = self.keys
@@ -289,15 +290,16 @@ def _tab_quotings(file: LineRange) -> list[str]:
 def _kind_of_cell(cell: str) -> str:
     if not cell or NUMBER.fullmatch(cell):
         return "never quoted"
-    if not _QUOTED_PART.fullmatch(cell):
+    if not (match := _QUOTED.fullmatch(cell)):
         return "stray"
-    if '"' not in (cell[0], cell[-1]):
-        return "bare comma" if "," in cell else "bare"
-    if '""' in cell[1:-1]:
+    opens, text, closes = match.groups()
+    if not (opens or closes):
+        return "bare comma" if "," in text else "bare"
+    if '"' in text:
         return "doubled"
-    if cell.count('"') % 2:
+    if opens != closes:
         return "broken"  # By a tab or a line end.
-    return "quoted comma" if "," in cell else "quoted"
+    return "quoted comma" if "," in text else "quoted"
 
 
 class _Reading:
@@ -386,7 +388,7 @@ class _Reading:
         if is_csv:  # Most have a header.
             return stands_out or are_names or not all(column.given for column in self.wanted)
         if not are_names:
-            return stands_out and not any(map(_SENTENCE.fullmatch, first))
+            return stands_out and not any(map(_is_sentence, first, columns))
         is_known = any(c.knows(cell) for c in (*self.wanted, _LANGUAGE) for cell in first)
         return stands_out or is_known or len(below) >= max(2, 10 * sum(map(_are_names, below)))
 
@@ -400,6 +402,13 @@ def _recurs(rows: list[Cells]) -> bool:
 
 def _are_names(cells: Cells) -> bool:
     return all(_NAME.fullmatch(cell) and not NUMBER.fullmatch(cell) for cell in cells)
+
+
+def _is_sentence(cell: str, below: Cells) -> bool:
+    """A question may be a survey's header, so it counts only above other questions."""
+    if cell.endswith("?"):
+        return sum(text.endswith("?") for text in below) > len(below) / 2
+    return cell.endswith((".", "!")) and " " in cell or cell.endswith("。")
 
 
 def _stands_out(cell: str, below: Cells) -> bool:

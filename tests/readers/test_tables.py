@@ -121,10 +121,12 @@ def test_a_label_that_is_a_usual_name_does_not_make_a_header(classify):
         ("My export\t\nGo home.\tGeh heim.\nSit down.\tSetz dich.\n", {}),
         ("Go home.\tGeh heim.\tNote\nSit.\tSitz.\t1\nRun.\tLauf.\t2\n", {"target_column": 2}),
         ("Go home.\torder\n" + "Why?\task\nIt is.\ttell\n" * 2, {}),
+        ("Who is it?\tperson\n" + "Why so?\tcause\nAt what time?\ttime\n" * 2, {}),
+        ('Go home.\tGeh heim.\nSay ""\t"" ist leer\n', {}),
         ("Go home\tGeh heim\nsit down\tsetz dich\nrun\tlauf\n", {}),
         ("Go home.\ta|b\nSit down.\tc|d\n", {}),
     ],
-    ids=["title", "note", "rare_label", "capitals", "bars"],
+    ids=["title", "note", "rare_label", "questions", "empty_quotes", "capitals", "bars"],
 )
 def test_a_tsv_of_examples_needs_no_header_flag(read, content, flags):
     rows = [line.split("\t")[:2] for line in content.splitlines()]
