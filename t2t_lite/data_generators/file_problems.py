@@ -31,7 +31,7 @@ logger = logging.getLogger(__name__)
 _TABLE_FLAGS = ["input_column", "target_column", "file_format", *file_rows.LAYOUT_FLAGS]
 VOCABULARY_FLAGS = ("vocab_type", "vocab_size", "pretrained")
 _PAIR_USAGE = "--train_inputs=FILE --train_targets=FILE, or --train_file=TABLE"
-_PAIR_KINDS = (("file",), ("inputs", "targets"))
+_PAIR_KINDS = (("_file",), ("_inputs", "_targets"))
 _TEXT_NAMES = ("sentence", "content", "review", "question", "document", "body")
 _SOURCE_NAMES = ("source", "src", "source_text", "input_text")
 _TARGET_NAMES = ("tgt", "target_text", "translation", "output", "answer")
@@ -74,7 +74,7 @@ class NoCodeProblem(Problem):
     """Takes the flags that name each split's files, and surveys those before it generates."""
 
     USAGE = "--train_file=FILE"
-    PATH_KINDS: Sequence[Sequence[str]] = (("file",),)
+    PATH_KINDS: Sequence[Sequence[str]] = (("_file",),)
     """The ways to name a split, as the ends of the flags."""
     OWN_FLAGS: Sequence[str] = ()
 
@@ -86,7 +86,7 @@ class NoCodeProblem(Problem):
         self, options: Mapping[str, Any], remembered: Mapping[str, Any]
     ) -> dict[str, Any]:
         kinds = list(itertools.chain(*self.PATH_KINDS))
-        known = [*(f"{s}_{kind}" for s in data_folder.SPLITS for kind in kinds), *self.OWN_FLAGS]
+        known = [*(s + kind for s in data_folder.SPLITS for kind in kinds), *self.OWN_FLAGS]
         if unknown := sorted(options.keys() - set(known)):
             hint = did_you_mean(unknown[0], known, "--") or f" It needs {self.USAGE}."
             raise UserError(f"The problem {self.name} does not take --{unknown[0]}.{hint}")
@@ -99,7 +99,7 @@ class NoCodeProblem(Problem):
         if "train" not in splits:
             raise UserError(f"The problem {self.name} needs its files: {self.USAGE}.")
         for label, named in splits.items():
-            if list(named) not in ([f"{label}_{kind}" for kind in way] for way in self.PATH_KINDS):
+            if list(named) not in ([label + kind for kind in way] for way in self.PATH_KINDS):
                 usage = self.USAGE.replace("train_", f"{label}_")
                 raise UserError(f"{self.name} takes {usage}; it got --{' --'.join(named)}.")
         self._apply_own_flags()

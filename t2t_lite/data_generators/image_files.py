@@ -26,7 +26,7 @@ class _FolderProblem(NoCodeProblem, image_utils.ImageProblem):
     """An item is a tuple that starts with a picture's path."""
 
     USAGE = "--train_folder=FOLDER"
-    PATH_KINDS: Sequence[Sequence[str]] = (("folder",),)
+    PATH_KINDS: Sequence[Sequence[str]] = (("_folder",),)
     OWN_FLAGS = ("image_size", "image_channels", "skip_bad_images")
     _DEFAULT_SIZE = 64
     _items: dict[str, list[tuple[str, ...]]] = {}
@@ -156,7 +156,7 @@ class Img2imgFiles(_FolderProblem, image_utils.Image2ImageProblem):
     """Your own pairs of pictures: side by side in --train_folder, or in two folders."""
 
     USAGE = "--train_folder=FOLDER, or --train_inputs=FOLDER --train_targets=FOLDER"
-    PATH_KINDS = (("folder",), ("inputs", "targets"))
+    PATH_KINDS = (("_folder",), ("_inputs", "_targets"))
     _DEFAULT_SIZE = 256
 
     def _find(self, *folders: str) -> list[tuple[str, ...]]:

@@ -275,7 +275,7 @@ def _tab_quotings(file: LineRange) -> list[str]:
     """Between tabs, quotes are the text's own unless a CSV writer would have put them there."""
     lines: collections.Counter[str] = collections.Counter()  # By the kinds of cell that they hold.
     for line in filter(str.strip, file):
-        lines["quotes" if '"' in line else "no quotes"] += 1
+        lines["any"] += 1
         if '"' in line or not lines["bare comma"] and ("," in line or not lines["bare"]):
             lines.update(set(map(_kind_of_cell, line.split("\t"))))
     if lines["stray"]:
@@ -283,13 +283,13 @@ def _tab_quotings(file: LineRange) -> list[str]:
     if lines["doubled"] or not (lines["bare"] or lines["bare comma"] or lines["broken"]):
         return ["csv"]
     is_like_excel = lines["quoted comma"] and not lines["bare comma"]
-    may_be_csv = lines["broken"] or is_like_excel or lines["quotes"] > lines["no quotes"]
-    return ["csv", "none"] if may_be_csv else ["none"]
+    is_usual = lines["quoted"] + lines["quoted comma"] > lines["any"] / 2
+    return ["csv", "none"] if lines["broken"] or is_like_excel or is_usual else ["none"]
 
 
 def _kind_of_cell(cell: str) -> str:
-    if not cell or NUMBER.fullmatch(cell):
-        return "never quoted"
+    if cell in ("", "NA", "TRUE", "FALSE") or NUMBER.fullmatch(cell):
+        return "never quoted"  # Even by R and others that quote every text.
     if not (match := _QUOTED.fullmatch(cell)):
         return "stray"
     opens, text, closes = match.groups()
@@ -401,7 +401,7 @@ def _recurs(rows: list[Cells]) -> bool:
 
 
 def _are_names(cells: Cells) -> bool:
-    return all(_NAME.fullmatch(cell) and not NUMBER.fullmatch(cell) for cell in cells)
+    return all(_NAME.fullmatch(c.strip('"')) and not NUMBER.fullmatch(c) for c in cells)
 
 
 def _is_sentence(cell: str, below: Cells) -> bool:
