@@ -124,7 +124,8 @@ class Modality:
     def encode(self, value: Any) -> Any:
         """The feature as it is stored. A file comes as its path, or open for reading bytes."""
         numbers = value.replace(",", " ").split() if isinstance(value, str) else value
-        array = np.asarray(numbers, np.float32)
+        with np.errstate(over="ignore"):
+            array = np.asarray(numbers, np.float32)
         row = int(np.prod([size or 1 for size in self.shape]))
         fits = array.size % row == 0 if None in self.shape else array.size == row
         if not (fits and array.size and np.isfinite(array).all()):

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 
+import fsspec
 import numpy as np
 import pytest
 from untrained_runs import words, write_run
@@ -233,3 +234,39 @@ def test_the_python_api_refuses_bad_arguments(predictor):
     ]:
         with pytest.raises(UserError, match=message):
             call()
+
+
+def test_predict_says_that_n_best_needs_hypotheses(predictor, caplog):
+    assert predictor.predict("a b", n_best=3, extra_length=3) == predictor.predict(
+        "a b", extra_length=3
+    )
+    assert "call hypotheses" in caplog.text
+
+
+def test_a_url_is_written_there_and_never_as_a_local_name(
+    decode, run, run_command, tmp_path, monkeypatch
+):
+    expected = decode("a b\n")[1]
+    monkeypatch.chdir(tmp_path)
+    before = sorted(tmp_path.iterdir())
+    files = "--decode_from_file=in.txt", "--decode_to_file=memory://decodes/out.txt"
+    assert run_command("t2t-decoder", f"--output_dir={run}", *files, SHORT).status == 0
+    assert fsspec.filesystem("memory").cat("/decodes/out.txt").decode() == expected
+    assert sorted(tmp_path.iterdir()) == before
+
+
+@pytest.mark.slow
+def test_a_pipe_is_decoded_whole_beside_a_plot(run, run_command, tmp_path):
+    reading, writing = os.pipe()
+    os.write(writing, b"\na b\nc\n")
+    os.close(writing)
+    files = f"--decode_from_file=/dev/fd/{reading}", f"--decode_to_file={tmp_path / 'out'}"
+    plot = f"--plot_attention={tmp_path / 'plot.png'}"
+    assert run_command("t2t-decoder", f"--output_dir={run}", *files, plot, SHORT).status == 0
+    os.close(reading)
+    assert [bool(line) for line in (tmp_path / "out").read_text().splitlines()] == [
+        False,
+        True,
+        True,
+    ]
+    assert (tmp_path / "plot.png").exists()

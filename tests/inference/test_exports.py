@@ -155,3 +155,12 @@ def test_an_export_that_fails_its_check_is_not_kept(export, tmp_path, monkeypatc
 def test_an_export_of_format_version_1_runs():
     predictor = t2t_lite.load(Path(__file__).parents[1] / "fixtures/export_version_1")
     assert predictor.score(["a b"], ["c"]) == pytest.approx([-21.6240], abs=1e-3)
+
+
+@pytest.mark.slow
+def test_a_run_with_brackets_in_its_name_and_in_bfloat16_exports(run_command, tmp_path):
+    run = write_run(tmp_path / "run[1]", words(), more=",activation_dtype=bfloat16")
+    for kind, made in (("saved_model", "saved_model.pb"), ("ctranslate2", "model.bin")):
+        outcome = run_command("t2t-exporter", f"--output_dir={run}", f"--format={kind}")
+        assert outcome.status == 0, outcome.stderr
+        assert (Path(outcome.stdout.strip()) / made).is_file()
