@@ -1,4 +1,4 @@
-"""Parsed examples held by column, so that batches are cut with array operations."""
+"""Parses records into examples that are held by feature, so that batches are cut as arrays."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from t2t_lite.records import example_seeds
 from t2t_lite.utils.errors import UserError
+from t2t_lite.utils.features import CLIP_FEATURES
 from t2t_lite.utils.tf_import import tf
 
 _PACKING_SUFFIXES = ("_segmentation", "_position")
@@ -40,17 +41,6 @@ class Examples:
     fixed: dict[str, np.ndarray]
     size: int
     records: int = 0  # How many stored records they came from.
-
-    @classmethod
-    def from_lists(cls, **features: Sequence[Sequence[int]]) -> Examples:
-        sequences = {
-            name: RaggedFeature.from_lengths(
-                np.array([value for row in rows for value in row], np.int32),
-                np.array([len(row) for row in rows], np.int64),
-            )
-            for name, rows in features.items()
-        }
-        return cls(sequences, {}, len(next(iter(features.values()))))
 
     def lengths(self) -> np.ndarray:
         """The length of each sequence feature, as [examples, features]."""
@@ -229,3 +219,57 @@ def find_bad_value(examples: Examples, id_counts: Mapping[str, int]) -> str | No
                     "states too small a size"
                 )
     return None
+
+
+@dataclasses.dataclass(frozen=True)
+class _Gathered:
+    """Stands for `values[places]`, so that a frame is held once however many clips it is in."""
+
+    values: np.ndarray
+    places: np.ndarray
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.values.dtype
+
+    def __getitem__(self, rows: Any) -> np.ndarray:
+        return self.values[self.places[rows]]
+
+
+def clip_starts(frame_numbers: np.ndarray, done: np.ndarray, length: int) -> np.ndarray:
+    breaks = (np.diff(frame_numbers) != 1) | (done[:-1] != 0)
+    episodes = np.concatenate([[0], np.cumsum(breaks)])
+    firsts = np.arange(max(0, len(frame_numbers) - length + 1))
+    return firsts[episodes[firsts] == episodes[firsts + length - 1]]
+
+
+class ClipParser(ExampleParser):
+    """Parses a frame from each record, and gives clips of `lengths` input and target frames.
+
+    A clip never crosses the end of an episode.
+    """
+
+    def __init__(self, parse_records: Callable[[Any], Any], lengths: tuple[int, int]) -> None:
+        super().__init__(parse_records)
+        self._lengths = lengths
+        self.overlap = sum(lengths) - 1
+
+    def batch_signature(self, examples: Examples, packed: bool) -> dict[str, tf.TensorSpec]:
+        signature = {"example_weight": tf.TensorSpec([None], tf.float32)}
+        for stored, names in CLIP_FEATURES.items():
+            shape = self._specs[stored].shape if stored == "frame" else []
+            for name, length in zip(names, self._lengths, strict=True):
+                signature[name] = tf.TensorSpec([None, length, *shape], tf.int32)
+        return signature
+
+    def __call__(self, records: Sequence[bytes], seed: int = 0) -> Examples:
+        frames = super().__call__(records, seed)
+        values = {name: column.values for name, column in frames.sequences.items()} | frames.fixed
+        starts = clip_starts(values["frame_number"], values["done"], sum(self._lengths))
+        parts = np.split(starts[:, None] + np.arange(sum(self._lengths)), self._lengths[:1], 1)
+        fixed: dict[str, Any] = {}
+        for stored, names in CLIP_FEATURES.items():
+            for name, places in zip(names, parts, strict=True):
+                lazy = _Gathered(values[stored], places)
+                fixed[name] = lazy if stored == "frame" else lazy[:]
+        return Examples({}, fixed, len(starts), len(records))

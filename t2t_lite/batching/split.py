@@ -6,10 +6,8 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
-from t2t_lite.batching.clips import ClipParser
-from t2t_lite.batching.examples import ExampleParser, Examples, find_bad_value
-from t2t_lite.batching.plan import micro_batches, plan_steps
-from t2t_lite.batching.shapes import BatchShapes, bucket_shapes
+from t2t_lite.batching.examples import ClipParser, ExampleParser, Examples, find_bad_value
+from t2t_lite.batching.plan import BatchShapes, bucket_shapes, micro_batches, plan_steps
 from t2t_lite.batching.source import MicroBatch
 from t2t_lite.batching.windows import Cursor, Window, WindowReader
 from t2t_lite.utils.errors import UserError

@@ -127,7 +127,7 @@ problems = NameTable("problem", "t2t_lite.data_generators.all_problems", names_i
 models = NameTable("model", "t2t_lite.models.catalog")
 hparams_sets = NameTable("hparams set", "t2t_lite.models.catalog")
 hparams_ranges = NameTable("hparams range", "t2t_lite.models.catalog")
-modalities = NameTable("modality", "t2t_lite.modalities.built_in", names_its_classes=True)
+modalities = NameTable("modality", "t2t_lite.modalities", names_its_classes=True)
 metrics = NameTable("metric", "t2t_lite.evaluation.metrics")
 optimizers = NameTable("optimizer", "t2t_lite.training.optimizers")
 schedules = NameTable("schedule", "t2t_lite.training.schedules")

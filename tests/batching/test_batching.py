@@ -5,11 +5,17 @@ import json
 import numpy as np
 import pytest
 
-from t2t_lite.batching.examples import ExampleParser, Examples
-from t2t_lite.batching.plan import micro_batches, pack_rows, plan_steps
-from t2t_lite.batching.shapes import BatchShapes, bucket_shapes, packed_shape
+from t2t_lite.batching.examples import ExampleParser, Examples, RaggedFeature
+from t2t_lite.batching.plan import (
+    BatchShapes,
+    bucket_shapes,
+    micro_batches,
+    pack_rows,
+    packed_shape,
+    plan_steps,
+)
+from t2t_lite.batching.shards import Curriculum, TrainingStream, position_at
 from t2t_lite.batching.split import Split
-from t2t_lite.batching.stream import Curriculum, TrainingStream, position_at
 from t2t_lite.batching.windows import Cursor, WindowReader
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.tf_import import tf
@@ -21,10 +27,18 @@ def sentence_lengths(rng, count):
     return np.stack([inputs, targets], 1).astype(int) + 1
 
 
+def from_lists(**features):
+    sequences = {
+        name: RaggedFeature.from_lengths(np.int32(sum(rows, [])), np.int64([*map(len, rows)]))
+        for name, rows in features.items()
+    }
+    return Examples(sequences, {}, len(features["targets"]))
+
+
 def numbered(lengths):
     """Every id of example i is i + 1."""
     columns = [[[i + 1] * n for i, n in enumerate(column)] for column in lengths.T]
-    return Examples.from_lists(inputs=columns[0], targets=columns[1])
+    return from_lists(inputs=columns[0], targets=columns[1])
 
 
 def layout_for(lengths, batch_size, packed, **more):
@@ -69,7 +83,7 @@ def test_every_token_is_in_exactly_one_step(seed):
 
 
 def test_packed_rows_mark_their_segments():
-    examples = Examples.from_lists(inputs=[[5, 1], [6, 7, 1]], targets=[[8, 9, 1], [1]])
+    examples = from_lists(inputs=[[5, 1], [6, 7, 1]], targets=[[8, 9, 1], [1]])
     layout = BatchShapes(((6, 5),), batch_size=12, packed=True)
     (step,) = plan_steps(examples, np.arange(2), layout, None)
     (batch,) = micro_batches(examples, step, layout)[0].batches
@@ -141,8 +155,8 @@ def source(tmp_path_factory):
 
 @pytest.fixture
 def small_windows(monkeypatch):
-    monkeypatch.setattr("t2t_lite.batching.stream._LEAST_WINDOW", 1)
-    monkeypatch.setattr("t2t_lite.batching.stream._STEPS_PER_WINDOW", 10)
+    monkeypatch.setattr("t2t_lite.batching.shards._LEAST_WINDOW", 1)
+    monkeypatch.setattr("t2t_lite.batching.shards._STEPS_PER_WINDOW", 10)
 
 
 def stream_of(source, **more):

@@ -1,3 +1,0 @@
-"""The modules that register the built-in modalities. None loads TensorFlow."""
-
-MODULES = ("symbols", "labels", "numbers", "pictures")
