@@ -252,7 +252,7 @@ def list_metrics() -> list[str]:
 def help_string(containing: str = "") -> str:
     """Each name that holds `containing`, with its origin and its one-line description."""
     sections = []
-    for table in TABLES[:4]:
+    for table in TABLES:
         names = [name for name in table if containing.lower() in name.lower()]
         games = [name for name in names if name.startswith("gym_") and name.endswith("_random")]
         if not containing:
@@ -262,7 +262,7 @@ def help_string(containing: str = "") -> str:
             entries = ((name, table.entries[name]) for name in names)
             rows = (f"  {name:{width}}  [{e.origin}] {e.summary}".rstrip() for name, e in entries)
             more = [f"  --registry_help=gym_ lists all {len(games)} Atari problems."]
-            heading = f"{table.kind.capitalize()}s:"
+            heading = f"{table.kind.capitalize()}s:".replace("ys:", "ies:")
             sections.append(
                 "\n".join([heading, *rows, *(more if games and not containing else [])])
             )
