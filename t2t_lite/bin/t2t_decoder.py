@@ -43,7 +43,8 @@ COMMAND = Command(
             "decode_hparams",
             "",
             "name=value,... of: beam_size (4), alpha (0.6), extra_length (100), n_best, "
-            "temperature, top_k, top_p, seed, max_input_size, batch_size, return_beams, "
+            "temperature, top_k, top_p, seed, min_length, max_length, no_repeat_ngram_size, "
+            "repetition_penalty, prefix, max_input_size, batch_size, return_beams, "
             "write_beam_scores, num_samples.",
         ),
         Flag("decode_interactive", False, "Decode lines from the keyboard or a pipe."),

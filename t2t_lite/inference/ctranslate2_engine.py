@@ -55,7 +55,10 @@ class CTranslate2Engine:
             return []
         self._check("inputs", sources)
         beams = max(options.beam_size, options.n_best)
-        limits = [max(1, min(len(s) + options.extra_length, self._positions)) for s in sources]
+        least = max(options.min_length, len(options.prefix_ids)) + 1
+        limits = [options.max_length or max(len(s) + options.extra_length, least) for s in sources]
+        limits = [min(limit, self._positions) for limit in limits]
+        self._check("targets", [options.prefix_ids])
         results = self._translator.translate_batch(
             _tokens(sources),
             max_batch_size=options.batch_size or max(1, _TOKENS_PER_BATCH // beams),
@@ -63,7 +66,12 @@ class CTranslate2Engine:
             beam_size=beams,
             num_hypotheses=beams,
             max_input_length=0,
-            min_decoding_length=0,
+            target_prefix=_tokens([options.prefix_ids] * len(sources))
+            if options.prefix_ids
+            else None,
+            min_decoding_length=min(options.min_length, max(limits)),
+            no_repeat_ngram_size=options.no_repeat_ngram_size,
+            repetition_penalty=options.repetition_penalty,
             max_decoding_length=max(limits),
             return_scores=True,
             return_end_token=True,

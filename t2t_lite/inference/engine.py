@@ -44,6 +44,7 @@ class Engine:
     ) -> list[list[ScoredIds]]:
         """For each source its outputs, best first. `seen` counts sources across calls."""
         check_ids(self.model.spec, self._source_name, sources)
+        check_ids(self.model.spec, "targets", [options.prefix_ids])
         copies = options.n_best if options.samples else 1
         rows = [source for source in sources for _ in range(copies)]
         seeds = _seeds(rows, options, collections.Counter() if seen is None else seen)
@@ -54,7 +55,8 @@ class Engine:
 
         def search_batch(batch: list[int]) -> list[np.ndarray]:
             inputs = padded([rows[index] for index in batch])
-            width = inputs.shape[1] + options.extra_length + 2
+            longest = options.extra_length, options.min_length, options.max_length
+            width = inputs.shape[1] + max(*longest, len(options.prefix_ids)) + 2
             noise = [
                 np.random.default_rng(seeds[i]).random(width, np.float32) for i in batch if seeds
             ]
@@ -71,6 +73,10 @@ class Engine:
                         if score > -np.inf
                     ]
         if not all(results):
+            if options.constrains:
+                raise UserError(
+                    "No output obeys these options. Lower min_length, or allow repeats."
+                )
             raise UserError("The model's scores are not numbers. Choose an earlier checkpoint.")
         return results
 

@@ -1,13 +1,12 @@
 """A model and a search, joined: a batch in one graph, or one input a token at a time."""
 
 import functools
-import itertools
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from t2t_lite.inference.options import DecodeOptions
-from t2t_lite.inference.search import Dials, Found, sampled, search, varying_shape
+from t2t_lite.inference.search import Dials, Found, constrained, sampled, search, varying_shape
 from t2t_lite.layers import sequences
 from t2t_lite.models import prepending
 from t2t_lite.models.base import Model
@@ -24,7 +23,7 @@ def generate(
 ) -> Found:
     """`sources`, a padded batch, are the inputs, or a language model's prompts.
 
-    The outputs hold no prompt. `noise` is [batch, length + extra_length + 2], for sampling.
+    The outputs hold no prompt. `noise`, for sampling, has a number for each possible position.
     """
     dials = dials or Dials.of(options)
     lengths = sequences.lengths(tf.cast(sequences.unpadded(sources)[1], tf.int32))
@@ -38,9 +37,10 @@ def generate(
     if model.head.positions == 1:
         max_lengths = tf.ones_like(lengths)
     elif model.autoregressive:
-        max_lengths = tf.maximum(lengths, prompt_lengths) + dials.extra_length
+        usual = tf.maximum(lengths - prompt_lengths, 0) + dials.extra_length
+        max_lengths = prompt_lengths + dials.longest(usual)
     else:
-        max_lengths = lengths
+        max_lengths = tf.minimum(lengths, dials.longest(lengths))
     if model.max_positions:
         max_lengths = tf.minimum(max_lengths, model.max_positions)
     max_lengths = tf.maximum(max_lengths, prompt_lengths + 1)
@@ -85,15 +85,19 @@ def one_by_one(
     def ids(source: list[int], options: DecodeOptions, rng: np.random.Generator) -> Iterator[int]:
         gap = [PAD_ID] * bool(model.prepend_mode and not model.reads_prefix)
         written, start = [*source, *gap] if model.prepend_mode or not has_inputs else [], 0
-        limit = min(len(source) + options.extra_length, model.max_positions or np.inf)
+        dials, given = Dials.of(options), len(written)
+        limit = given + int(dials.longest(max(len(source) - given, 0) + options.extra_length))
         context, cache = begin([source])
-        for _ in itertools.takewhile(lambda length: length < limit, itertools.count(len(written))):
-            logits, cache = step(tf.constant([written], tf.int32), start, context, cache)
+        for length in range(given, min(limit, model.max_positions or limit)):
+            so_far = tf.constant([written], tf.int32)
+            logits, cache = step(so_far, start, context, cache)
+            if options.constrains:
+                logits = constrained(logits, so_far, tf.constant([length - given]), dials, EOS_ID)[
+                    0
+                ]
             id_ = int(np.argmax(logits[0]))
             if options.samples:
-                id_ = int(
-                    sampled(logits, rng.random(1), Dials.of(options), options.shortlists)[0][0, 0]
-                )
+                id_ = int(sampled(logits, rng.random(1), dials, options.shortlists)[0][0, 0])
             if id_ == EOS_ID:
                 return
             written.append(id_)

@@ -24,6 +24,7 @@ class Attention(NamedTuple):
     queries: list[str]
     """In a decoder, each position is labelled with the token that it predicts."""
     keys: list[str]
+    """Each is labelled with the token that it holds."""
 
 
 class Ponder(NamedTuple):

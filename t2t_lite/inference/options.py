@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import re
+from collections.abc import Sequence
 from typing import Any, Self
 
 from t2t_lite.utils.errors import UserError, did_you_mean
@@ -30,6 +31,12 @@ class DecodeOptions:
     max_input_size: int = -1  # In ids. Not positive: the model's own limit.
     batch_size: int = 0  # Lines at a time. 0 chooses by their length.
     use_cache: bool = True
+    min_length: int = 0  # In ids, before the EOS.
+    max_length: int = 0  # In ids. If positive, it takes the place of `extra_length`.
+    no_repeat_ngram_size: int = 0
+    repetition_penalty: float = 1.0
+    prefix: str = ""  # Every output starts with this text.
+    prefix_ids: Sequence[int] = ()  # Or with these ids.
 
     def __post_init__(self) -> None:
         limits = {
@@ -41,7 +48,12 @@ class DecodeOptions:
             "top_k": (0, 2**31 - 1),
             "top_p": (1e-9, 1),
             "batch_size": (0, 2**31 - 1),
+            **dict.fromkeys(["min_length", "max_length", "no_repeat_ngram_size"], (0, 100_000)),
+            "repetition_penalty": (0.01, 100),
         }
+        object.__setattr__(self, "prefix_ids", tuple(self.prefix_ids))
+        if 0 < self.max_length < max(self.min_length, len(self.prefix_ids)):
+            raise UserError(f"max_length is {self.max_length}, under min_length or the prefix's.")
         for name, (low, high) in limits.items():
             if not low <= (value := getattr(self, name)) <= high:
                 raise UserError(f"{name} is {value}. It must be from {low:g} to {high:,}.")
@@ -54,9 +66,18 @@ class DecodeOptions:
     def shortlists(self) -> bool:
         return self.top_k > 0 or self.top_p < 1
 
+    @property
+    def constrains(self) -> bool:
+        """Whether some ids are ruled out, or made less likely, by those before them."""
+        rules = self.min_length, self.no_repeat_ngram_size, self.prefix, self.prefix_ids
+        return any(rules) or self.repetition_penalty != 1
+
     def shape_of_search(self) -> Self:
         """Equal for all options that one graph can serve."""
-        kept = {"force_decode_length": self.force_decode_length, "use_cache": self.use_cache}
+        kept: dict[str, Any] = {
+            name: vars(self)[name] for name in ("force_decode_length", "use_cache")
+        }
+        kept["min_length"] = int(self.constrains)
         if self.samples:
             return type(self)(1, temperature=1.0, top_k=int(self.shortlists), **kept)
         return type(self)(max(self.beam_size, self.n_best), n_best=self.n_best, **kept)

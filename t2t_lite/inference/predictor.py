@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import dataclasses
 import functools
 import logging
 import os
@@ -31,6 +32,11 @@ logger = logging.getLogger(__name__)
 _LINES_SORTED_TOGETHER = 4096  # Enough for even batches, and memory stays flat.
 _ARRAYS_SORTED_TOGETHER = 128
 _CUTS_NAMED = 20
+_SIDES = {
+    "encoder_self": ("encoder", "encoder"),
+    "decoder_self": ("decoder", "decoder"),
+    "cross": ("decoder", "encoder"),
+}
 _NAMES_OF_VALUES = ("texts", "sources", "frames", "actions")
 
 
@@ -185,16 +191,14 @@ class Predictor:
         They are those of `target`, or else of the model's own output.
         """
         recorded, tokens = self._probe(text, target, options)
-        sides = {
-            "encoder_self": ("encoder", "encoder"),
-            "decoder_self": ("decoder", "decoder"),
-            "cross": ("decoder", "encoder"),
-        }
-        return {
-            name: Attention(found, tokens(queries, found.shape[2]), tokens(keys, found.shape[3]))
-            for name, (queries, keys) in sides.items()
-            if (found := recorded.get(name)) is not None
-        }
+        maps = {}
+        for name, sides in _SIDES.items():
+            if (weights := recorded.get(name)) is not None:
+                queries, keys = map(tokens, sides, weights.shape[2:])
+                if name == "decoder_self":  # A position predicts a token, and holds the one before.
+                    keys = ["<start>", *keys[:-1]]
+                maps[name] = Attention(weights, queries, keys)
+        return maps
 
     def ponder(self, text: Any, target: str | None = None, **options: Any) -> dict[str, Ponder]:
         """The steps that each position took, in "encoder" and "decoder", under adaptive depth."""
@@ -207,6 +211,13 @@ class Predictor:
 
     def decode_options(self, **options: Any) -> DecodeOptions:
         settings = DecodeOptions().updated(**options)
+        if (settings.constrains or settings.max_length) and not self.targets.is_sequence:
+            raise UserError(
+                "Lengths, repeats and a prefix are options for a model that writes text."
+            )
+        if settings.prefix:
+            ids = self.targets.encoded(settings.prefix)[:-1]
+            settings = dataclasses.replace(settings, prefix_ids=ids)
         if self.targets.is_searched:
             return settings.with_model_sampling(self.model.hparams)
         if settings.samples or settings.n_best > 1:

@@ -32,18 +32,26 @@ class Dials(NamedTuple):
     """The options that are arguments of a search's graph, so that new values need no new trace."""
 
     alpha: Any
-    extra_length: Any
     temperature: Any
-    top_k: Any
     top_p: Any
+    repetition_penalty: Any
+    top_k: Any
+    extra_length: Any
+    min_length: Any
+    max_length: Any
+    no_repeat_ngram_size: Any
+    prefix_ids: Any
 
     @classmethod
     def of(cls, options: DecodeOptions) -> "Dials":
-        temperature = np.float32(max(options.temperature or 1.0, 1e-20))
-        alpha, top_p = np.float32(options.alpha), np.float32(options.top_p)
-        return cls(
-            alpha, np.int32(options.extra_length), temperature, np.int32(options.top_k), top_p
-        )
+        values = vars(options) | {"temperature": max(options.temperature or 1.0, 1e-20)}
+        reals = (np.asarray(values[name], np.float32) for name in cls._fields[:4])
+        return cls(*reals, *(np.asarray(values[name], np.int32) for name in cls._fields[4:]))
+
+    def longest(self, usual: Any) -> tf.Tensor:
+        """The most ids of an output, given what `extra_length` allows."""
+        least = tf.maximum(self.min_length, tf.size(self.prefix_ids)) + 1
+        return tf.where(self.max_length > 0, self.max_length, tf.maximum(usual, least))
 
 
 class _State(NamedTuple):
@@ -86,11 +94,15 @@ def search(
     def extend(state: _State, logits: tf.Tensor) -> tuple[tf.Tensor, ...]:
         """The best (parent row, token, log-probability, ended) of each sentence: [open, width]."""
         position, open_count = tf.shape(state.ids)[1], tf.shape(state.sentences)[0]
+        whole = None
+        if options.constrains:
+            written = position - tf.repeat(tf.gather(prompt_lengths, state.sentences), beams)
+            logits, whole = constrained(logits, state.ids, written, dials, eos_id)
         if options.samples:
             draws = tf.gather(noise, state.sentences)[:, position]
-            tokens, gains = sampled(logits, draws, dials, options.shortlists)
+            tokens, gains = sampled(logits, draws, dials, options.shortlists, whole)
         else:
-            tokens, gains = likeliest(logits, width)
+            tokens, gains = likeliest(logits, width, whole)
         per_beam = tokens.shape[1]
         totals = tf.reshape(tf.reshape(state.log_probs, [-1, 1]) + gains, [-1, beams * per_beam])
         totals, best = tf.math.top_k(totals, min(width, beams * per_beam))
@@ -180,14 +192,55 @@ def varying_shape(x: tf.Tensor) -> tf.TensorShape:
     return tf.TensorShape([size if axis and size else None for axis, size in enumerate(x.shape)])
 
 
-def likeliest(logits: tf.Tensor, count: int) -> tuple[tf.Tensor, tf.Tensor]:
+def constrained(
+    logits: tf.Tensor, ids: tf.Tensor, written: tf.Tensor, dials: Dials, eos_id: int
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Logits of -inf for what may not follow `ids`, and the log-normalizer from before that.
+
+    So a ban moves no probability to other ids. `written` counts each row's ids past its prompt.
+    """
+    (rows, length), size = tf.unstack(tf.shape(ids)), logits.shape[1]
+
+    def any_id(where: tf.Tensor) -> tf.Tensor:
+        """[rows, vocabulary]: whether the id stands at such a place."""
+        cells = ids + size * tf.range(rows)[:, None]
+        counts = tf.math.unsorted_segment_sum(tf.cast(where, tf.int32), cells, rows * size)
+        return tf.reshape(counts > 0, [-1, size])
+
+    # Keskar et al. (2019).
+    lowered = tf.where(
+        logits > 0, logits / dials.repetition_penalty, logits * dials.repetition_penalty
+    )
+    logits = tf.where(any_id(tf.ones_like(ids)), lowered, logits)
+
+    # An id would repeat an n-gram if it once followed the last n - 1.
+    order = dials.no_repeat_ngram_size
+    back = tf.range(1, tf.maximum(tf.minimum(order, length + 1), 1))
+    before = tf.gather(ids, tf.maximum(tf.range(length)[:, None] - back, 0), axis=1)
+    follows = tf.reduce_all(before == tf.gather(ids, length - back, axis=1)[:, None], 2)
+    banned = any_id(follows & (order > 0) & (tf.range(length) >= order - 1))
+    banned |= (tf.range(size) == eos_id) & (written < dials.min_length)[:, None]
+
+    prefix = tf.pad(dials.prefix_ids, [[0, 1]], constant_values=-1)
+    forced = tf.gather(prefix, tf.clip_by_value(written, 0, tf.size(prefix) - 1))[:, None]
+    banned = tf.where(forced >= 0, tf.range(size) != forced, banned)
+    return tf.where(banned, NEVER, logits), tf.reduce_logsumexp(logits, 1, keepdims=True)
+
+
+def likeliest(
+    logits: tf.Tensor, count: int, whole: tf.Tensor | None = None
+) -> tuple[tf.Tensor, tf.Tensor]:
     """The `count` best tokens of each row and their log-probabilities, both [rows, count]."""
     values, tokens = _top(logits, min(count, logits.shape[1]))
-    return tokens, values - _log_normalizer(logits, values[:, :1])
+    return tokens, values - (_log_normalizer(logits, values[:, :1]) if whole is None else whole)
 
 
 def sampled(
-    logits: tf.Tensor, noise: tf.Tensor, dials: Dials, shortlists: bool
+    logits: tf.Tensor,
+    noise: tf.Tensor,
+    dials: Dials,
+    shortlists: bool,
+    whole: tf.Tensor | None = None,
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """One token for each row, chosen by its `noise` in [0, 1), with the model's log-probability."""
     values, tokens, vocab_size = logits, None, logits.shape[1]
@@ -206,7 +259,8 @@ def sampled(
     if tokens is not None:
         chosen = tf.gather(tokens, chosen, batch_dims=1)
     chosen = tf.ensure_shape(chosen, [None, 1])
-    return chosen, tf.gather(logits, chosen, batch_dims=1) - _log_normalizer(logits, largest)
+    whole = _log_normalizer(logits, largest) if whole is None else whole
+    return chosen, tf.gather(logits, chosen, batch_dims=1) - whole
 
 
 def _top(logits: tf.Tensor, count: int) -> tuple[tf.Tensor, tf.Tensor]:

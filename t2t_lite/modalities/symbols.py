@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.features import EOS_ID, PAD_ID, ModalityType
 from t2t_lite.utils.metrics import Metrics
 from t2t_lite.vocab.dialog_encoder import TURN_SEPARATOR, join_turns
+from t2t_lite.vocab.subword_encoder import SubwordTextEncoder
 
 if TYPE_CHECKING:
     from t2t_lite.layers.heads import Head
@@ -75,7 +77,11 @@ class Ids(Modality):
 
     def tokens(self, feature: Any, count: int) -> list[str]:
         if hasattr(self.encoder, "decode_list"):
-            return [str(token) for token in self.encoder.decode_list(list(feature))]
+            tokens = [str(token) for token in self.encoder.decode_list(list(feature))]
+            is_escaped = isinstance(
+                getattr(self.encoder, "inner", self.encoder), SubwordTextEncoder
+            )
+            return _without_escapes(tokens) if is_escaped else tokens
         return [self.answer_of([id_]).text or "<EOS>" for id_ in feature]
 
     def usage(self, counts: Mapping[int, int], in_training: Mapping[int, int] | None) -> str:
@@ -160,3 +166,17 @@ class Prompts(Symbols):
         kept = value[-limit * CHARACTERS_PER_ID :] if isinstance(value, str) else value
         ids = self.encoded(kept, number)
         return ids[-limit:], len(ids) > limit or len(kept) < len(value)
+
+
+def _without_escapes(tokens: list[str]) -> list[str]:
+    """An escape may span several subwords. Each of them shows the character."""
+    spelled = "".join(tokens)
+    owners = [index for index, token in enumerate(tokens) for _ in token]
+    shown = [""] * len(tokens)
+    for match in re.finditer(r"(?s)\\(\d+);|\\[u\\]|.", spelled):
+        text = {"\\u": "_", "\\\\": "\\"}.get(match[0], match[0])
+        if match[1]:
+            text = chr(code) if (code := int(match[1])) <= 0x10FFFF else "\u3013"
+        for owner in set(owners[match.start() : match.end()]):
+            shown[owner] += text
+    return shown

@@ -1,6 +1,7 @@
 """t2t-decoder and the Predictor, on run folders with small untrained models."""
 
 import io
+import itertools
 import json
 import os
 import pty
@@ -270,3 +271,37 @@ def test_a_pipe_is_decoded_whole_beside_a_plot(run, run_command, tmp_path):
         True,
     ]
     assert (tmp_path / "plot.png").exists()
+
+
+@pytest.mark.slow
+def test_lengths_repeats_and_a_prefix_hold_in_every_way_of_decoding(
+    run, predictor, decode, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    options = {
+        "max_length": 7,
+        "no_repeat_ngram_size": 2,
+        "repetition_penalty": 1.3,
+        "prefix": "g a",
+    }
+    greedy = predictor.predict("a b", beam_size=1, **options)
+    assert greedy == "".join(predictor.stream("a b", **options))
+    assert greedy == t2t_lite.load(run, engine="ctranslate2").predict("a b", beam_size=1, **options)
+    spelled = ",".join(f"{name}={value}" for name, value in options.items())
+    searched = decode("a b\n", f"--decode_hparams={spelled}")[1]
+    for text in (greedy, searched, predictor.predict("a b", top_k=5, **options)):
+        pairs = list(itertools.pairwise(text.split()))
+        assert text.startswith("g a ") and len(set(pairs)) == len(pairs) == 6
+    [[best]] = predictor.hypotheses("a b", prefix="g a", max_length=4, alpha=0.0)
+    assert best.score == pytest.approx(predictor.score_ids([([2, 3, 1], best.ids)])[0], abs=1e-4)
+    with pytest.raises(UserError, match="under min_length"):
+        predictor.predict("a", min_length=5, max_length=4)
+
+
+def test_attention_labels_are_readable_and_the_decoders_keys_begin_at_the_start(tmp_path):
+    encoder = text_encoder.SubwordTextEncoder.build_from_generator(["Zo a_b 12 \\"] * 3, 60)
+    maps = t2t_lite.load(write_run(tmp_path, encoder)).attention("Zo\u00eb a_b", "Zo")
+    shown = "".join(maps["encoder_self"].keys)
+    assert "\u00eb" in shown and not set(shown) & set("\\235;u")
+    own = maps["decoder_self"]
+    assert own.keys == ["<start>", *own.queries[:-1]] and own.weights[0, 0, 0, 0] == 1

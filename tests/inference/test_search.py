@@ -43,15 +43,19 @@ def run_search(table, seeds, prompts, limits, options):
     ]
 
 
-def plain_beam_search(table, seed, prompt, limit, beams, alpha):
+def plain_beam_search(table, seed, prompt, limit, beams, alpha, options=None):
     """Never stops early, and keeps everything that ends."""
+    options = options or DecodeOptions()
     alive, ended = [(list(prompt), 0.0)], []
     for length in range(len(prompt) + 1, limit + 1):
         penalty = ((5 + length) / 6) ** (alpha if beams > 1 else 0)
         grown = [
             ([*ids, id_], total + gain)
             for ids, total in alive
-            for id_, gain in enumerate(log_softmax(table[state_after(seed, ids)]))
+            for id_, gain in enumerate(
+                plain_gains(table[state_after(seed, ids)], ids, len(ids) - len(prompt), options)
+            )
+            if gain > -np.inf
         ]
         grown = sorted(grown, key=lambda pair: -pair[1])[: 2 * beams if beams > 1 else 1]
         ended += [(ids, total / penalty) for ids, total in grown if ids[-1] == EOS]
@@ -79,6 +83,43 @@ def test_a_batch_gives_what_the_plain_search_gives_each_sentence(seed):
     for outputs, *sentence in zip(found, seeds, prompts, limits, strict=True):
         expected = plain_beam_search(table, *sentence, beams, options.alpha)
         assert_same(outputs, expected[: options.n_best])
+
+
+def plain_gains(logits, ids, written, options):
+    """Each id's log-probability after `ids`, or -inf where an option rules it out."""
+    logits, n, penalty = logits.copy(), options.no_repeat_ngram_size, options.repetition_penalty
+    for id_ in set(ids):
+        logits[id_] = logits[id_] / penalty if logits[id_] > 0 else logits[id_] * penalty
+    ngrams = {tuple(ids[i : i + n]) for i in range(len(ids) - n + 1)}
+
+    def is_allowed(id_):
+        if written < len(options.prefix_ids):
+            return id_ == options.prefix_ids[written]
+        repeats = n and len(ids) >= n and (*ids, id_)[-n:] in ngrams
+        return not (repeats or (id_ == EOS and written < options.min_length))
+
+    return np.where(list(map(is_allowed, range(VOCAB))), log_softmax(logits), -np.inf)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_constraints_give_what_the_plain_search_gives(seed):
+    rng = np.random.default_rng(seed)
+    table = rng.normal(size=(STATES, VOCAB)).astype(np.float32) * 1.5
+    options = DecodeOptions(
+        beam_size=[1, 2][seed % 2],
+        min_length=int(rng.integers(1, 4)),
+        no_repeat_ngram_size=[0, 2, 3, 1][seed // 4],
+        repetition_penalty=float(rng.choice([1, 1.7])),
+        prefix_ids=rng.integers(2, VOCAB, rng.integers(3)).tolist(),
+    )
+    seeds = rng.integers(STATES, size=4).tolist()
+    prompts = [rng.integers(2, VOCAB, size=rng.integers(2)).tolist() for _ in seeds]
+    limits = [len(prompt) + 6 for prompt in prompts]
+    found = run_search(table, seeds, prompts, limits, options)
+    for outputs, *sentence in zip(found, seeds, prompts, limits, strict=True):
+        assert_same(
+            outputs, plain_beam_search(table, *sentence, options.beam_size, 0.6, options)[:1]
+        )
 
 
 def test_a_wide_beam_finds_the_best_of_all_outputs():
@@ -116,7 +157,10 @@ def test_samples_follow_their_distribution(temperature, top_k, top_p, odds):
     logits = tf.constant(np.tile(np.log(chances) + 3, (1000, 1)))
     evenly = (np.arange(1000) + 0.5) / 1000
     tokens, log_probs = sampled(
-        logits, evenly, Dials(0, 0, temperature, top_k, top_p), bool(top_k or top_p < 1)
+        logits,
+        evenly,
+        Dials.of(DecodeOptions(temperature=temperature, top_k=top_k, top_p=top_p)),
+        bool(top_k or top_p < 1),
     )
     shares = np.bincount(tokens[:, 0], minlength=4) / 1000
     np.testing.assert_allclose(shares, np.divide(odds, sum(odds)), atol=0.002)
