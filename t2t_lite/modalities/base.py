@@ -41,6 +41,7 @@ class Answer(NamedTuple):
     text: str  # What the decoder and the server write.
     ids: list[int] = []
     score: float = 0.0
+    details: Mapping[str, Any] = {}  # Further fields of the server's answer.
 
 
 class Modality:
@@ -68,6 +69,10 @@ class Modality:
     """Whether the decoder writes outputs with `files`, rather than as lines."""
     shown_answers = 1
     """How many outputs the decoder lists for a file, unless `n_best` says."""
+    has_probabilities = False
+    """Whether `probabilities` has any to give."""
+    shown_as = "numbers"
+    """On the server's page: "numbers", "text", "chat", "label", "tags", "picture" or "frames"."""
     unit = "frames"
     """What its length counts, for messages."""
     export_key: str | None = None

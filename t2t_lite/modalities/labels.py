@@ -31,6 +31,8 @@ class Label(Ids):
 
     shape: tuple[Any, ...] = (1,)
     shown_answers = 3
+    has_probabilities = True
+    shown_as = "label"
 
     def made_up(self, rng: np.random.Generator, length: int) -> np.ndarray:
         return rng.integers(self.spec.vocab_size or 1, size=1, dtype=np.int32)
@@ -75,6 +77,7 @@ class Tags(Ids):
     """A tag at the first subword of each word, and 0 elsewhere."""
 
     is_searched = False
+    shown_as = "tags"
 
     def top(self, depth: int) -> Head:
         from t2t_lite.layers.heads import TagHead
@@ -108,7 +111,8 @@ class Tags(Ids):
                     self.answer({"outputs": np.concatenate(scores)}, {}) if own else Answer([], "")
                 )
                 pairs = zip(words, found.value, strict=True)
-                yield found._replace(text=" ".join(map("/".join, pairs)))
+                details = {"words": words, "tags": found.value}
+                yield found._replace(text=" ".join(map("/".join, pairs)), details=details)
 
 
 def _words(number: int, sentence: Any) -> list[str]:

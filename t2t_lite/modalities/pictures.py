@@ -68,6 +68,7 @@ class Picture(Pixels):
     stored_as = "bytes"
     extensions = pictures.EXTENSIONS
     export_key = "image/encoded"
+    shown_as = "picture"
 
     @property
     def crops(self) -> bool:
@@ -148,6 +149,7 @@ class Frames(Pixels):
     stored_as = "int64"
     metrics = (*Pixels.metrics, Metrics.LAST_FRAME_PIXEL_ERROR, Metrics.REWARD_ACCURACY)
     is_preprocessed = False
+    shown_as = "frames"
 
     def stated_shape(self) -> tuple[Any, ...]:
         count = self.hparams.get(f"video_num_{self.feature.removesuffix('s')}_frames")

@@ -107,6 +107,10 @@ class Symbols(Ids):
         """For a conversation's history: a list of turns, or a text with tabs between them."""
         return getattr(self.encoder, "max_turns", 0)
 
+    @property
+    def shown_as(self) -> str:  # type: ignore[override]
+        return "chat" if self.max_turns else "text"
+
     def top(self, depth: int) -> Head:
         from t2t_lite.layers.heads import SymbolTable
 
@@ -131,6 +135,10 @@ class Symbols(Ids):
         if is_cut and limit != self.hparams.max_input_seq_length:  # That cut drops the EOS.
             ids[limit - 1 :] = [EOS_ID]
         return ids[:limit], is_cut
+
+    def from_json(self, item: Any) -> Any:
+        is_turns = isinstance(item, list) and all(isinstance(turn, str) for turn in item)
+        return super().from_json(self._joined(item) if is_turns else item)
 
     def is_blank(self, value: Any) -> bool:
         return super().is_blank(self._joined(value))
