@@ -13,19 +13,28 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("page", "made"),
-    [("own_problem", "run/model.ckpt-2.index"), ("moving_from_t2t", "gated/model.ckpt-2.index")],
+    [
+        ("README.md", "output.de"),
+        ("docs/own_problem.md", "run/model.ckpt-2.index"),
+        ("docs/moving_from_t2t.md", "gated/model.ckpt-2.index"),
+    ],
 )
 def test_a_pages_commands_run(page, made, tmp_path):
-    text = (ROOT / "docs" / f"{page}.md").read_text()
+    text = (ROOT / page).read_text()
     for path, source in re.findall(r"(?s)```python\n# (\S+\.py)\n(.*?)```", text):
         (tmp_path / path).parent.mkdir()
         (tmp_path / path).write_text(source)
     corpora.write_all(tmp_path / "tmp")
+    for split, count in (("train", 50), ("test", 2)):
+        (tmp_path / f"{split}.en").write_text("".join(f"{n} dogs run.\n" for n in range(count)))
+        (tmp_path / f"{split}.de").write_text("".join(f"{n} Hunde rennen.\n" for n in range(count)))
     script = "\n".join(re.findall(r"(?s)```sh\n(.*?)```", text))
+    script = re.sub(r"(?m)^(scripts/|source \.venv).*", "", script)  # .ci/run runs those.
     script = re.sub(r"--train_steps=\d+", "--train_steps=2 --noxla_compile", script)
-    script = script.replace("transformer_base_single_gpu", "transformer_test")
+    script = re.sub("transformer_(base_single_gpu|quick)", "transformer_test", script)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     subprocess.run(
         ["bash", "-e", "-c", script], cwd=tmp_path, env=os.environ | {"PATH": path}, check=True

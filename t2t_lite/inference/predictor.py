@@ -31,7 +31,6 @@ logger = logging.getLogger(__name__)
 _LINES_SORTED_TOGETHER = 4096  # Enough for even batches, and memory stays flat.
 _ARRAYS_SORTED_TOGETHER = 128
 _CUTS_NAMED = 20
-_NAMES_OF_VALUES = ("texts", "sources", "frames", "actions")
 
 
 class Hypothesis(NamedTuple):
@@ -66,12 +65,13 @@ class Predictor:
         )
         self._at_once = _LINES_SORTED_TOGETHER if self.inputs.holds_ids else _ARRAYS_SORTED_TOGETHER
 
-    def predict(self, *values: Any, **options: Any) -> Any:
-        """The best output for each value; for one value, one output. A language model continues."""
-        given = (*values, *(options.pop(name) for name in _NAMES_OF_VALUES if name in options))
-        several = given[0] if len(given) == 1 else given
-        if not (len(given) == 1 or self.inputs.is_single(given)):
-            raise UserError("predict takes one value or one list of them, then options by name.")
+    def predict(self, texts: Any = None, actions: Any = None, **options: Any) -> Any:
+        """The best output for each value; for one value, one output. A language model continues.
+
+        The values may also be called `sources`. A world model's are its `frames` and `actions`.
+        """
+        several = options.pop("sources", options.pop("frames", texts))
+        several = several if actions is None else (several, actions)
         if (options.get("n_best") or 1) > 1:
             logger.warning("predict gives the best output alone. For n_best, call hypotheses.")
         found = [answers[0].value for answers in self.answers(several, **options)]
@@ -108,6 +108,7 @@ class Predictor:
         if self.targets.is_searched:
             limit = self.input_limit(settings)
             yield from self._search((self._cut(e["inputs"], limit) for e in examples), settings)
+            return
         for part in in_parts(examples, self._at_once):
             for example, outputs in zip(part, self._engine.answer(part), strict=True):
                 yield [self.targets.answer(outputs, example)]

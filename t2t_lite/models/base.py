@@ -19,7 +19,7 @@ from t2t_lite.layers import common_hparams, initializers, randomness, sequences
 from t2t_lite.layers.base import named_weights
 from t2t_lite.layers.heads import Columns, Head
 from t2t_lite.layers.sequences import Segments
-from t2t_lite.modalities import modalities_of
+from t2t_lite.modalities import Modality, modalities_of
 from t2t_lite.models import checks, prepending
 from t2t_lite.utils import registry
 from t2t_lite.utils.errors import UserError
@@ -55,6 +55,11 @@ class Model(keras.layers.Layer):
     """The longest sequence that it can read or write, if it has such a limit."""
     other_inputs: Sequence[str] = ()
     """The features that it needs besides `inputs`."""
+    autoregressive = False
+    """Whether it writes its targets one by one, reading those before."""
+    classifies = False
+    """Whether it chooses one label for an example. Then `body` may return [batch, depth]."""
+    modalities: Mapping[str, Modality] = {}
     embeddings: dict[str, keras.layers.Layer]
     head: Head
 
@@ -70,7 +75,9 @@ class Model(keras.layers.Layer):
                 f"The model {type(self).__name__} needs the feature {missing[0]!r}, which the "
                 "problem lacks. --model=transformer trains on any problem that has targets."
             )
-        self.autoregressive = self.reads_targets and self.modalities["targets"].is_sequence
+        targets = self.modalities["targets"]
+        self.autoregressive = self.reads_targets and targets.is_sequence
+        self.classifies = targets.is_searched and not targets.is_sequence
         if not (spec.has_inputs or self.autoregressive):
             raise UserError(f"The model {type(self).__name__} needs a problem that has inputs.")
         self.prepend_mode = checks.choice(hparams, "prepend_mode", None, *prepending.MODES)

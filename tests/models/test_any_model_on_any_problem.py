@@ -7,6 +7,9 @@ import pytest
 
 from t2t_lite.inference.arrays import padded
 from t2t_lite.inference.engine import batch_spec
+from t2t_lite.inference.predictor import Predictor
+from t2t_lite.layers.heads import Head
+from t2t_lite.modalities import Modality
 from t2t_lite.models.base import Model, create_model
 from t2t_lite.utils import registry
 from t2t_lite.utils.errors import UserError
@@ -165,3 +168,40 @@ def test_a_loss_method_replaces_the_loss_or_is_refused(caplog):
         losses_of_plug_in(loss=lambda self, logits, features: logits)
     with pytest.raises(UserError, match=r"\(self, logits, features\)"):
         losses_of_plug_in(loss=lambda self: 0)
+
+
+class Angle(Modality):
+    """A target from a plug-in, as docs/extending.md describes one."""
+
+    shape = (1,)
+
+    def top(self, depth):
+        class Direction(Head):
+            def __init__(self):
+                super().__init__()
+                self.dense = keras.layers.Dense(1)
+
+            def logits(self, states):
+                return self.dense(states)
+
+            def loss_of(self, logits, targets):
+                return 1 - tf.cos(logits[:, 0, 0] - targets[:, 0])
+
+        return Direction()
+
+    def decode(self, predictions):
+        return float(np.degrees(predictions[0]))
+
+
+@pytest.mark.parametrize("inputs", ["text", "picture"])
+def test_a_plug_in_adds_a_kind_of_target(inputs, monkeypatch):
+    registry.register_modality(Angle)
+    monkeypatch.setitem(TARGETS, "angle", FeatureSpec("angle", None, Angle.shape))
+    name, sizes = "transformer_encoder", SEQUENCE_MODELS["transformer"]
+    if inputs == "picture":
+        name, sizes = "basic_fc_relu", ["basic_fc_small"]
+    model = model_of(name, sizes, inputs, "angle")
+    check_losses_and_gradients(model)
+    examples = examples_of(model)
+    degrees = [each[0].value for each in Predictor(model, {}).answers_to_examples(examples)]
+    assert degrees == pytest.approx(np.degrees(model.logits(batch_of(examples))[:, 0, 0]), abs=1e-3)
