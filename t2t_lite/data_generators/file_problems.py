@@ -23,6 +23,7 @@ from t2t_lite.data_generators.text_problems import (
 from t2t_lite.readers import file_rows, paths, reading_log, text_lines
 from t2t_lite.readers.file_rows import ExampleReader, NumberedExample
 from t2t_lite.readers.tables import WantedColumn, wanted_columns
+from t2t_lite.records.manifest import Manifest
 from t2t_lite.utils import registry, streams
 from t2t_lite.utils.errors import UserError, did_you_mean
 
@@ -68,6 +69,21 @@ def held_out(total: int) -> set[int]:
     period = min(total, max(20, -(-total // _MOST_HELD_OUT)))
     logger.info(f"There is no dev set, so one example in {period} is held out.")
     return {group * period + zlib.crc32(b"%d" % group) % period for group in range(total // period)}
+
+
+def stored_columns(problem: str, data_dir: str) -> dict[str, Any] | None:
+    """The columns that the data was read from, by flag, and "in_table". None with no manifest."""
+    name = problem.removesuffix("_rev")
+    if not (manifest := Manifest.read(data_dir, name)):
+        return None
+    options, flags = manifest.options, ("input_column", "target_column")
+    if "train_file" not in options:
+        return {}
+    chosen = options.get("found", {}).get("columns")  # Older manifests hold only what was typed.
+    names = [(chosen or options).get(flag) for flag in flags]
+    in_table = bool(chosen) or name in ("classify_files", "translate_files")
+    columns = zip(flags, names if name == problem else reversed(names), strict=True)
+    return {"in_table": in_table, **dict(columns)}
 
 
 class NoCodeProblem(Problem):
@@ -153,7 +169,7 @@ class FileProblem(NoCodeProblem, Text2TextProblem):
     OWN_FLAGS: Sequence[str] = (*VOCABULARY_FLAGS, *_TABLE_FLAGS, "packed_length")
     is_generate_per_split = True
 
-    _USUAL_NAMES: Mapping[str, Sequence[Sequence[str]]] = {}
+    USUAL_NAMES: Mapping[str, Sequence[Sequence[str]]] = {}
     """For each column's flag; see `WantedColumn`."""
 
     def _apply_own_flags(self) -> None:
@@ -204,11 +220,14 @@ class FileProblem(NoCodeProblem, Text2TextProblem):
 
     def _file_readers(self, file: text_lines.LineRange) -> list[ExampleReader]:
         table = file_rows.open_table(file, self._columns(), self._options)
+        chosen = zip(("input_column", "target_column"), table.chosen_names, strict=False)
+        # The first training table's are kept.
+        self._options.setdefault("found", {}).setdefault("columns", dict(chosen))
         parts = table.split(text_iterators.LINES_PER_TASK)
         return [functools.partial(table.examples, part) for part in parts]
 
     def _columns(self) -> list[WantedColumn]:
-        return wanted_columns(self._USUAL_NAMES, self._options)
+        return wanted_columns(self.USUAL_NAMES, self._options)
 
     def _labels_of(self, example: Any) -> Iterable[str]:
         """What the survey counts in `_label_counts`, over the whole of the training files."""
@@ -304,7 +323,7 @@ class TranslateFiles(FileProblem):
     """Your own parallel text: --train_inputs and --train_targets, or a table in --train_file."""
 
     USAGE, PATH_KINDS = _PAIR_USAGE, _PAIR_KINDS
-    _USUAL_NAMES = {
+    USUAL_NAMES = {
         "input_column": (("inputs", "input"), ("text", *_SOURCE_NAMES, *_TEXT_NAMES)),
         "target_column": (("targets", "target"), _TARGET_NAMES),
     }
@@ -315,13 +334,13 @@ class LanguagemodelFiles(FileProblem, Text2SelfProblem):
     """Your own text for a language model: each line of --train_file, or a column of a table."""
 
     TOO_FEW_FIX = "Name a dev set, or add --packed_length to chop a text that has no line ends."
+    USUAL_NAMES = {"input_column": (("text",), (*_TEXT_NAMES, "targets", "target"))}
 
     def _columns(self) -> list[WantedColumn]:
         if self._options.keys() >= {"input_column", "target_column"}:
             raise UserError(f"{self.name} reads one column. Drop --input_column.")
         flag = "input_column" if "input_column" in self._options else "target_column"
-        names = (("text",), (*_TEXT_NAMES, "targets", "target"))
-        return wanted_columns({flag: names}, self._options)
+        return wanted_columns({flag: self.USUAL_NAMES["input_column"]}, self._options)
 
     def _file_readers(self, file: text_lines.LineRange) -> list[ExampleReader]:
         is_text = file_rows.format_of(file, self._columns(), self._options) == "text"
@@ -357,7 +376,7 @@ class ClassifyFiles(FileProblem, Text2ClassProblem):
 
     USAGE, PATH_KINDS = _PAIR_USAGE, _PAIR_KINDS
     OWN_FLAGS = (*VOCABULARY_FLAGS, *_TABLE_FLAGS)
-    _USUAL_NAMES = {
+    USUAL_NAMES = {
         "input_column": (("inputs", "input", "text"), _TEXT_NAMES, _SOURCE_NAMES),
         "target_column": (("label", "labels"), _LABEL_NAMES),
     }
@@ -377,7 +396,7 @@ class ClassifyFiles(FileProblem, Text2ClassProblem):
         usual: dict[str, str] = {}
         counts: collections.Counter[str] = collections.Counter()
         for label, count in self._label_counts.most_common():
-            kept = usual.setdefault(_plain_label(label), label)
+            kept = usual.setdefault(plain_label(label), label)
             counts[kept] += count
             if kept != label:
                 logger.warning(
@@ -394,11 +413,11 @@ class ClassifyFiles(FileProblem, Text2ClassProblem):
             )
         logger.info(f"{len(labels)} classes: {dict(counts.most_common(10))}")
         self._found()["labels"] = labels
-        return functools.partial(_labelled, {_plain_label(x): i for i, x in enumerate(labels)})
+        return functools.partial(_labelled, {plain_label(x): i for i, x in enumerate(labels)})
 
 
 @functools.lru_cache(maxsize=1 << 12)
-def _plain_label(label: str) -> str:
+def plain_label(label: str) -> str:
     """What spellings of one label share. A single letter keeps its case, which may be the point."""
     plain = unicodedata.normalize("NFKC", label)
     plain = re.sub(r"(?<=\w)\.$|(?<=\d)\.0$", "", plain)
@@ -407,7 +426,7 @@ def _plain_label(label: str) -> str:
 
 def _labelled(classes: Mapping[str, int], row: NumberedExample) -> dict[str, Any]:
     path, number, (text, label) = row
-    if (plain := _plain_label(label)) not in classes:
+    if (plain := plain_label(label)) not in classes:
         raise UserError(
             f"{path}, line {number}: no training example has the label {label!r}."
             f"{did_you_mean(plain, classes)} Correct it, or add training examples for it."

@@ -11,7 +11,7 @@ import json
 import logging
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from t2t_lite.data_generators.problem import Problem
@@ -45,6 +45,7 @@ class Item(NamedTuple):
     value: Any = None
     example: Features | None = None
     target: Answer | None = None
+    row: Any = None  # All the cells of a table's row.
 
 
 Write = Callable[[Item, list[Answer]], None]
@@ -61,6 +62,15 @@ def decode(
     """Returns the number of items. `beside` starts the names of `.inputs` and `.targets` files."""
     if predictor.inputs.extensions and not predictor.decode_options(**options).samples:
         options = {"n_best": predictor.targets.shown_answers, **options}
+    writer = _folder if predictor.targets.writes_files else _lines
+    with writer(predictor, target, output, beside) as write:
+        return decode_each(predictor, items, options, write)
+
+
+def decode_each(
+    predictor: Predictor, items: Iterable[Item], options: Mapping[str, Any], write: Write
+) -> int:
+    """Hands each item to `write` with its answers, in order, and returns their number."""
     waiting, items, count = collections.deque[Item](), iter(items), 0
     first = next(items, None)
 
@@ -70,8 +80,7 @@ def decode(
             yield item.example or item.value
 
     run = predictor.answers_to_examples if first and first.example else predictor.answers
-    writer = _folder if predictor.targets.writes_files else _lines
-    with writer(predictor, target, output, beside) as write, console.progress("Decoding") as show:
+    with console.progress("Decoding") as show:
         for count, answers in enumerate(run(noted(), **options), 1):
             write(waiting.popleft(), answers)
             show(count)

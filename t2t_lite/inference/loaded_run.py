@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import logging
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from t2t_lite.data_generators import file_problems
 from t2t_lite.data_generators.problem import Problem
 from t2t_lite.inference.predictor import Predictor
 from t2t_lite.runs import exports
@@ -44,6 +47,15 @@ class LoadedRun(NamedTuple):
         if self.description.hparams.sampling_method != "argmax":
             logger.info("As in T2T, the hparam sampling_method acts only at a beam_size of 1.")
         return Predictor(self.model, self.encoders, self.engine, problem)
+
+    def columns(self) -> Mapping[str, Any]:
+        """The columns that it was trained on; see `stored_columns`."""
+        run = self.description
+        found = run.columns
+        if found is None and run.data_dir:
+            with contextlib.suppress(UserError, OSError):  # A run needs no data folder.
+                found = file_problems.stored_columns(run.problem, run.data_dir)
+        return {"in_table": run.problem == "classify_files"} if found is None else found
 
     def split(self, data_dir: str, split: str) -> tuple[Problem, list[str]]:
         """The problem and a split's shards, checked to be made with the run's vocabulary."""

@@ -42,6 +42,7 @@ class Answer(NamedTuple):
     ids: list[int] = []
     score: float = 0.0
     details: Mapping[str, Any] = {}  # Further fields of the server's answer.
+    id_scores: list[float] = []  # The log-probability of each of a tagger's ids.
 
 
 class Modality:
@@ -165,7 +166,7 @@ class Modality:
         return isinstance(value, int | float | np.number)
 
     def is_blank(self, value: Any) -> bool:
-        return not self.extensions and isinstance(value, str) and not value.strip()
+        return isinstance(value, str) and not value.strip()
 
     def within(self, limit: int, value: Any, number: int) -> tuple[Any, bool]:
         """`encoded`, and whether it was cut to the limit. Parsing cuts what is still too long."""
@@ -205,7 +206,14 @@ class Modality:
     def probabilities(self, outputs: Features) -> dict[str, float]:
         raise UserError("Only a model that predicts a label has probabilities.")
 
-    # For the decoder and t2t-inspect.
+    # For the decoder, t2t-eval and t2t-inspect.
+
+    @property
+    def judged_as(self) -> str | None:
+        """How outputs are compared with a test file: as "text", "classes", "tags" or "numbers"."""
+        if self.holds_ids:
+            return "text" if self.is_sequence else None
+        return None if self.writes_files or self.extensions else "numbers"
 
     def tokens(self, feature: Any, count: int) -> list[str]:
         """A label for each of the `count` positions that its bottom made, for plots."""
@@ -214,6 +222,10 @@ class Modality:
     def described(self, answer: Answer) -> dict[str, Any]:
         """An answer's columns, beside the name of the file that it is for."""
         return {"text": answer.text}
+
+    def confidence(self, answer: Answer) -> dict[str, float]:
+        """The columns that follow a prediction in a table."""
+        return {"score": answer.score} if self.holds_ids else {}
 
     def files(self, number: int, values: Mapping[str, Any]) -> dict[str, bytes]:
         """Pictures, by file name, of an example's "input", or of its "output" and "target"."""

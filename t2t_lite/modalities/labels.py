@@ -31,6 +31,7 @@ class Label(Ids):
 
     shape: tuple[Any, ...] = (1,)
     shown_answers = 3
+    judged_as: Any = "classes"
     has_probabilities = True
     shown_as = "label"
 
@@ -48,7 +49,10 @@ class Label(Ids):
         return {self.answer_of([id_]).text: float(chances[id_]) for id_ in order}
 
     def described(self, answer: Answer) -> dict[str, Any]:
-        return {"label": answer.text, "probability": math.exp(answer.score)}
+        return {"label": answer.text, **self.confidence(answer)}
+
+    def confidence(self, answer: Answer) -> dict[str, float]:
+        return {"probability": math.exp(answer.score)}
 
     def usage(self, counts: Mapping[int, int], in_training: Mapping[int, int] | None) -> str:
         common = collections.Counter(counts).most_common(10)
@@ -61,6 +65,7 @@ class SeveralLabels(Label):
     """Several classes for an example, as in T2T: they share one softmax, and 0 pads."""
 
     shape = (None,)
+    judged_as = None
 
     def top(self, depth: int) -> Head:
         from t2t_lite.layers.heads import SeveralLabelsHead
@@ -77,6 +82,7 @@ class Tags(Ids):
     """A tag at the first subword of each word, and 0 elsewhere."""
 
     is_searched = False
+    judged_as = "tags"
     shown_as = "tags"
 
     def top(self, depth: int) -> Head:
@@ -94,7 +100,8 @@ class Tags(Ids):
     def answer(self, outputs: Features, example: Features) -> Answer:
         known = example.get("targets")
         scores = outputs["outputs"] if known is None else outputs["outputs"][np.flatnonzero(known)]
-        return self.answer_of(scores.argmax(1).tolist(), float(scores.max(1).sum()))
+        best = self.answer_of(scores.argmax(1).tolist(), float(scores.max(1).sum()))
+        return best._replace(id_scores=scores.max(1).tolist())
 
     def answers(self, values: Iterable[Any], inputs: Modality, run: Run) -> Iterator[Answer]:
         """A sentence is a list of words, or a text. None is too long: it is read in windows."""

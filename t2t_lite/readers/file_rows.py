@@ -35,11 +35,15 @@ def named_files(flag: str, typed: str) -> list[LineRange]:
     return list(map(text_lines.whole_file, found))
 
 
+def format_by_name(path: str) -> str:
+    """One of FORMATS, or else the name's extension."""
+    extension = os.path.splitext(re.sub(r"\.(gz|bz2|xz)$", "", path.lower()))[1][1:]
+    return _OTHER_EXTENSIONS.get(extension, extension)
+
+
 def format_of(file: LineRange, wanted: Sequence[WantedColumn], stated: Mapping[str, Any]) -> str:
     """As stated, or by the extension; else JSON if it starts so, else TSV if columns are needed."""
-    name = re.sub(r"\.(gz|bz2|xz)$", "", file.path.lower())
-    extension = os.path.splitext(name)[1][1:]
-    named = stated.get("file_format") or _OTHER_EXTENSIONS.get(extension, extension)
+    named = stated.get("file_format") or format_by_name(file.path)
     if named in FORMATS:
         return named
     if "file_format" in stated:

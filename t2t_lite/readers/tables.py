@@ -152,6 +152,8 @@ class DelimitedTable(Table):
     has_header: bool = False
     first_line: int = 1
     """Of the examples."""
+    keeps_all: bool = False
+    """Whether rows of empty cells, and those that repeat the header, are rows too."""
 
     def flags(self) -> list[str]:
         header = "--header" if self.has_header else "--noheader"
@@ -172,10 +174,14 @@ class DelimitedTable(Table):
     def rows(self, part: LineRange) -> Iterator[tuple[int, Cells]]:
         width, filled, last = len(self.names), _width(self.names), self.keys[-1]
         header = [plain_name(self.names[key]) for key in self.keys]
-        last_name = self.names[last].casefold() if self.has_header else None
+        last_name = self.has_header and not self.keeps_all and self.names[last].casefold()
         with reading_log.skipping(part.path, "that repeat the header") as repeats:
             for number, cells in self.parse(part):
-                if number < self.first_line or not (cells and cells[0].strip() or _width(cells)):
+                if number < self.first_line:
+                    continue
+                if not (cells and cells[0].strip() or _width(cells)):
+                    if self.keeps_all and (cells[1:] or width == 1):  # Else it is a blank line.
+                        yield number, [""] * width
                     continue
                 if len(cells) != width:
                     if not _width(cells) <= filled <= len(cells):  # Empty ones at the end may vary.

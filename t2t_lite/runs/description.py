@@ -31,6 +31,7 @@ class RunDescription:
     seed: int = 0
     data_dir: str | None = None
     usr_dir: str | None = None  # Named in messages, never imported: a run folder runs no code.
+    columns: Mapping[str, Any] | None = None  # Of the training file. Older runs lack the key.
 
     @staticmethod
     def exists(folder: files.PathLike) -> bool:
@@ -64,6 +65,7 @@ class RunDescription:
         files.check_format_version(path, version, FORMAT_VERSION)
         try:
             stored["hparams"] = with_defaults(files.read_json(folder / HPARAMS_FILE))
+            stored.setdefault("columns", None)
             stored["spec"] = TaskSpec.from_json(stored["spec"])
             description = cls(**{f.name: stored[f.name] for f in dataclasses.fields(cls)})
             hashes = stored["vocabulary_sha256"].items()
