@@ -1,5 +1,6 @@
 """t2t-inspect: checks a problem's data and shows what is in it."""
 
+import itertools
 import json
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +11,8 @@ from t2t_lite.utils.console import printable
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.hparams_lib import create_hparams
 
+_SPLITS = ("train", "dev", "eval", "test")
+
 COMMAND = Command(
     "t2t-inspect",
     "Verifies every checksum of a problem's data, and shows its counts, lengths, vocabulary "
@@ -19,12 +22,7 @@ COMMAND = Command(
         Flag(
             "data_dir", None, "The folder that t2t-datagen wrote.", required=True, takes_urls=True
         ),
-        Flag(
-            "split",
-            "train",
-            "The split to show and to plot.",
-            choices=("train", "dev", "eval", "test"),
-        ),
+        Flag("split", "train", "The split to show and to plot.", choices=_SPLITS),
         Flag("num_examples", 3, "How many examples to decode.", minimum=0),
         Flag("max_length", 256, "Count the examples that this limit would drop.", minimum=1),
         Flag(
@@ -43,7 +41,7 @@ def run(flags: Flags) -> None:
     from t2t_lite.modalities import modalities_of
 
     problem = registry.problem(flags.problem)
-    problem.split_files(flags.data_dir, flags.split)  # Missing data is the likeliest fault.
+    paths = problem.split_files(flags.data_dir, flags.split)  # Missing data is the likeliest fault.
     spec = problem.task_spec(flags.data_dir)
     encoders = problem.get_feature_encoders(flags.data_dir)
     kinds = modalities_of(spec, create_hparams("basic_1"), encoders)
@@ -61,7 +59,7 @@ def run(flags: Flags) -> None:
         dropped = report.dropped_by(flags.max_length)
         lines += [
             "",
-            f"{label}: {report.examples:,} examples in {report.shards} shard(s), "
+            f"{label}: {report.longest.total():,} examples in {report.shards} shard(s), "
             f"{report.bytes / 1e6:,.2f} MB; {dropped:,} longer than max_length {flags.max_length}",
         ]
         for name, lengths in sorted(report.lengths.items()):
@@ -71,19 +69,15 @@ def run(flags: Flags) -> None:
             lines.append(f"  {name}: length {low} to {top}, median {median}, 99% within {high}")
             if name in report.ids:
                 seen = None if label == "train" else trained.get(name)
-                usage = kinds[name].usage(report.ids[name], seen)
-                lines.append(f"    {usage}")
-    examples = inspection.first_examples(problem, flags.data_dir, chosen, flags.num_examples)
+                lines.append(f"    {kinds[name].usage(report.ids[name], seen)}")
+    examples = itertools.islice(inspection.stored_examples(problem, paths), flags.num_examples)
     for number, features in enumerate(examples, 1):
         lines += ["", f"{chosen} example {number}:"]
         lines += [f"  {n}: {_shown(v, encoders.get(n))}" for n, v in sorted(features.items())]
     print(printable("\n".join(lines)))
     if flags.plot:
-        records = inspection.by_feature(problem, problem.split_files(flags.data_dir, chosen))
-        if not (
-            drawn := "inputs" in kinds
-            and kinds["inputs"].draw(records, kinds["targets"], flags.plot)
-        ):
+        records, inputs = inspection.by_feature(problem, paths), kinds.get("inputs")
+        if not (drawn := inputs and inputs.draw(records, kinds["targets"], flags.plot)):
             title, drawn = f"{flags.problem}, {chosen} split", "the lengths"
             inspection.plot_lengths(reports[chosen], title, flags.max_length, flags.plot)
         print(f"\nDrew {drawn} in {flags.plot}.")

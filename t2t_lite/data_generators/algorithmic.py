@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from t2t_lite.data_generators import encoded_samples, generator_utils
+from t2t_lite.data_generators import generator_utils
 from t2t_lite.data_generators.generation import manages_data
 from t2t_lite.data_generators.problem import Problem, SpaceID
-from t2t_lite.utils import registry
+from t2t_lite.utils import registry, streams
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.features import ModalityType
 from t2t_lite.utils.metrics import Metrics
@@ -32,6 +32,8 @@ class AlgorithmicProblem(Problem):
     train_size: Any = 100_000
     dev_size: Any = 10_000
     num_shards: Any = 10
+    required_splits = {"train", "dev"}
+    _held_out_splits: Sequence[str] = ("eval",)
 
     def generator(self, nbr_symbols: int, max_length: int, nbr_cases: int) -> Iterable[Case]:
         """Yields `inputs` and `targets` as lists of symbols, counted from 0, with no EOS."""
@@ -39,21 +41,16 @@ class AlgorithmicProblem(Problem):
 
     @manages_data
     def generate_data(self, data_dir: Any, tmp_dir: Any, task_id: Any = -1) -> None:
-        for split, shards in self._shard_counts().items():
+        for split in ("train", *self._held_out_splits):
+            shards = self.num_shards if split == "train" else 1
             paths = self.data_filepaths(split, data_dir, shards, shuffled=True)
-            cases = encoded_samples.converted(self._cases(split), _as_ids)
+            cases = streams.converted(self._cases(split), _as_ids)
             generator_utils.generate_files(cases, paths)
-
-    def _shard_counts(self) -> dict[str, int]:
-        return {"train": self.num_shards, "eval": 1}
 
     def _cases(self, split: str) -> Iterable[Case]:
         if split == "train":
             return self.generator(self.num_symbols, self.train_length, self.train_size)
         return self.generator(self.num_symbols, self.dev_length, self.dev_size)
-
-    def required_splits(self) -> set[str]:
-        return {"train", "dev"}
 
     def feature_encoders(self, data_dir: Any) -> dict[str, Any]:
         encoder = text_encoder.SymbolEncoder(self.num_symbols, self.operators)
@@ -191,27 +188,31 @@ def random_number_lower_endian(length: int, base: int) -> list[int]:
     return [*np.random.randint(base, size=length - 1).tolist(), np.random.randint(base - 1) + 1]
 
 
-def _arithmetic_cases(
-    base: int, max_length: int, count: int, combine: Callable[[int, int], int]
-) -> Iterator[Case]:
-    if max_length < 3:
-        raise UserError("An arithmetic example needs a length of at least 3.")
-    for _ in range(count):
-        first_length = np.random.randint(max_length // 2) + 1
-        lengths = (first_length, np.random.randint(max_length - first_length - 1) + 1)
-        first, second = (random_number_lower_endian(length, base) for length in lengths)
-        result = combine(lower_endian_to_number(first, base), lower_endian_to_number(second, base))
-        yield {"inputs": [*first, base, *second], "targets": number_to_lower_endian(result, base)}
+class _Arithmetic(AlgorithmicProblem):
+    """Two numbers in the base `num_symbols`, low digit first, around a sign in `operators`."""
+
+    num_symbols = 2
+    combine: Any
+
+    def generator(self, nbr_symbols: int, max_length: int, nbr_cases: int) -> Iterable[Case]:
+        if max_length < 3:
+            raise UserError("An arithmetic example needs a length of at least 3.")
+        for _ in range(nbr_cases):
+            first_length = np.random.randint(max_length // 2) + 1
+            lengths = (first_length, np.random.randint(max_length - first_length - 1) + 1)
+            first, second = (random_number_lower_endian(length, nbr_symbols) for length in lengths)
+            yield self._case(first, second, nbr_symbols)
+
+    def _case(self, first: list[int], second: list[int], base: int) -> Case:
+        result = self.combine(*(lower_endian_to_number(n, base) for n in (first, second)))
+        return {"inputs": [*first, base, *second], "targets": number_to_lower_endian(result, base)}
 
 
 @registry.register_problem
-class AlgorithmicAdditionBinary40(AlgorithmicProblem):
+class AlgorithmicAdditionBinary40(_Arithmetic):
     """Add two binary numbers, low digit first: "1 0 1 + 1 1" gives "0 0 0 1"."""
 
-    num_symbols, operators = 2, ("+",)
-
-    def generator(self, nbr_symbols: int, max_length: int, nbr_cases: int) -> Iterable[Case]:
-        return _arithmetic_cases(nbr_symbols, max_length, nbr_cases, operator.add)
+    operators, combine = ("+",), operator.add
 
 
 @registry.register_problem
@@ -222,13 +223,10 @@ class AlgorithmicAdditionDecimal40(AlgorithmicAdditionBinary40):
 
 
 @registry.register_problem
-class AlgorithmicMultiplicationBinary40(AlgorithmicProblem):
+class AlgorithmicMultiplicationBinary40(_Arithmetic):
     """Multiply two binary numbers, low digit first: "0 1 * 1 1" gives "0 1 1"."""
 
-    num_symbols, operators = 2, ("*",)
-
-    def generator(self, nbr_symbols: int, max_length: int, nbr_cases: int) -> Iterable[Case]:
-        return _arithmetic_cases(nbr_symbols, max_length, nbr_cases, operator.mul)
+    operators, combine = ("*",), operator.mul
 
 
 @registry.register_problem
@@ -239,15 +237,16 @@ class AlgorithmicMultiplicationDecimal40(AlgorithmicMultiplicationBinary40):
 
 
 @registry.register_problem
-class AlgorithmicAdditionBinary20Equal(AlgorithmicProblem):
+class AlgorithmicAdditionBinary20Equal(_Arithmetic):
     """Add two numbers of equal length, up to 20 bits; dev and test have 200 bits.
 
     As in the Neural GPU papers, an operand may have leading zeros. The result has none.
     """
 
-    num_symbols, operators, combine = 2, ("+",), operator.add
+    operators, combine = ("+",), operator.add
     train_length, dev_length = 20, 200
     dev_size, test_size = 100, 1000
+    _held_out_splits = ("eval", "test")
 
     def _cases(self, split: str) -> Iterable[Case]:
         if split == "train":
@@ -256,17 +255,9 @@ class AlgorithmicAdditionBinary20Equal(AlgorithmicProblem):
             lengths = np.random.choice(choices, self.train_size, p=odds / odds.sum())
         else:
             lengths = np.full(self.test_size if split == "test" else self.dev_size, self.dev_length)
-        base = self.num_symbols
         for length in lengths:
-            first, second = np.random.randint(base, size=(2, length)).tolist()
-            result = self.combine(*(lower_endian_to_number(n, base) for n in (first, second)))
-            yield {
-                "inputs": [*first, base, *second],
-                "targets": number_to_lower_endian(result, base),
-            }
-
-    def _shard_counts(self) -> dict[str, int]:
-        return {**super()._shard_counts(), "test": 1}
+            first, second = np.random.randint(self.num_symbols, size=(2, length)).tolist()
+            yield self._case(first, second, self.num_symbols)
 
 
 @registry.register_problem

@@ -3,7 +3,6 @@
 As in T2T, each `concat` problem trains on all twenty tasks and evaluates on its own.
 """
 
-import collections
 import functools
 import logging
 import os
@@ -73,10 +72,7 @@ class BabiQa(QuestionAndContext2TextProblem):
     def generate_samples(self, data_dir: Any, tmp_dir: Any, dataset_split: Any) -> Iterable[Any]:
         path = os.path.join(data_dir, self.vocab_filename)
         if not files.exists(path):
-            counts: collections.Counter[str] = collections.Counter()
-            for text in self.generate_text_for_vocab(data_dir, tmp_dir):
-                counts.update(text.split())
-            words = sorted(counts, key=lambda word: (-counts[word], word))
+            words = tokenizer.commonest_first(self.generate_text_for_vocab(data_dir, tmp_dir))
             text_encoder.TokenTextEncoder(None, vocab_list=words).store_to_file(path)
         return self._read(tmp_dir, dataset_split)
 
@@ -96,10 +92,8 @@ class BabiQa(QuestionAndContext2TextProblem):
         self, data_dir: Any, tmp_dir: Any, dataset_split: Any
     ) -> Iterable[Any]:
         samples = self.generate_samples(data_dir, tmp_dir, dataset_split)
-        words, answers = (
-            self.get_or_create_vocab(data_dir, tmp_dir),
-            self.get_labels_encoder(data_dir),
-        )
+        words = self.get_or_create_vocab(data_dir, tmp_dir)
+        answers = self.get_labels_encoder(data_dir)
         for sample in samples:
             yield {
                 "inputs": [*words.encode(sample["inputs"]), EOS_ID],
@@ -126,8 +120,7 @@ class BabiQaConcat(BabiQa):
     """`inputs` is the question, a separator and the story, so any encoder model can read it."""
 
     def preprocess_example(self, example: dict[str, Any], mode: str, hparams: Any) -> Any:
-        from t2t_lite.utils.tf_import import tf
-
+        tf = example_parsing.tensorflow()
         separator = tf.constant([self.QUESTION_SEPARATOR_ID], example["inputs"].dtype)
         inputs = tf.concat([example["inputs"], separator, example["context"]], axis=0)
         return preprocess_example_common({**example, "inputs": inputs}, mode, hparams)
@@ -204,9 +197,8 @@ def _register(task_id: str, subset: str, size: str) -> str:
         "babi_task_id": task_id,
         "babi_subset": subset,
     }
-    return registry.register_problem(
-        type(f"BabiQaConcat{task}_{size}", (BabiQaConcat,), members)
-    ).name
+    problem = type(f"BabiQaConcat{task}_{size}", (BabiQaConcat,), members)
+    return registry.register_problem(problem).name
 
 
 REGISTERED_PROBLEMS = [

@@ -15,7 +15,7 @@ import sys
 import uuid
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
 
@@ -65,21 +65,16 @@ class _Mailbox:
                 yield json.loads(files.read_bytes(f"{self.folder}/{name}"))
 
     @contextmanager
-    def catching(self, task: int) -> Iterator[reading_log.ReadingLog]:
-        """Passes on any error that is the user's to fix."""
+    def reporting(self, task: int, with_log: bool = True) -> Iterator[None]:
+        """Passes on any error that is the user's to fix, and what the task read and skipped."""
         try:
             with reading_log.recording(self.encoding) as log, errors.blaming():
-                yield log
+                yield
         except UserError as error:
             self.put("error", f"{task:09d}", f"task {task + 1} on Beam: {error}")
             raise
-
-    @contextmanager
-    def reporting(self, task: int) -> Iterator[None]:
-        """Also passes on what the task read and skipped."""
-        with self.catching(task) as log:
-            yield
-        self.put("log", task, log.to_json())
+        if with_log:
+            self.put("log", task, log.to_json())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,7 +85,7 @@ class BeamCluster:
 
     def count_words(
         self, tasks: list[streams.Task], count: Callable[[list[str]], Any]
-    ) -> Counter[bytes]:
+    ) -> dict[bytes, int]:
         """Adds up the (word, times) pairs that `count` gives for batches of the tasks' texts."""
         with self._pipeline() as (beam, pipeline, mailbox, run):
             _ = (
@@ -101,20 +96,18 @@ class BeamCluster:
             )
             run()
             parts = mailbox.take("words")
-            return Counter(
-                {word.encode("latin-1"): n for part in parts for word, n in part.items()}
-            )
+            return {word.encode("latin-1"): n for part in parts for word, n in part.items()}
 
     def write_examples(
         self,
-        pending: writing.PendingExamples,
+        rows: Iterable[writing.Row],
+        encoders: Mapping[str, writing.FeatureEncoder],
         plan: shards.ShardPlan,
         limit: int | None,
         rewrite: shards.Rewrite | None,
     ) -> list[tuple[list[shards.Shard], Stats]]:
         """Counts each task's examples to learn their places, then encodes and groups by shard."""
-        planned = streams.tasks_of(pending.examples)
-        if planned is None:
+        if (planned := streams.tasks_of(rows)) is None:
             raise errors.ExampleError(
                 "it cannot run on Beam, since its input is not split into tasks. Return "
                 "text_problems.samples_from_tasks(...) or a text2*_iterator from generate_samples, "
@@ -127,7 +120,7 @@ class BeamCluster:
             pieces = tasks | "Encode" >> beam.FlatMap(
                 _encode_task,
                 sizes=beam.pvalue.AsDict(sizes),
-                shipped=_Shipped((pending.encoders, plan, limit)),
+                shipped=_Shipped((encoders, plan, limit)),
                 mailbox=mailbox,
             )
             nothing: shards.KeyedRecords = (np.empty(0, np.uint64), [])
@@ -139,7 +132,7 @@ class BeamCluster:
                 | "Write" >> beam.Map(_write, shipped=_Shipped((plan, rewrite)), mailbox=mailbox)
             )
             run()
-            written = {shard["path"]: shards.Shard(**shard) for shard in mailbox.take("shard")}
+            written = {shard[0]: shards.Shard(*shard) for shard in mailbox.take("shard")}
             totals = [Stats() for _ in plan.splits]
             for task_stats in mailbox.take("stats"):
                 for total, stored in zip(totals, task_stats, strict=True):
@@ -190,14 +183,12 @@ def _numbered_tasks(beam: Any, pipeline: Any, tasks: list[streams.Task]) -> Any:
 
 def _count_task(numbered: Any, count: Any, mailbox: _Mailbox) -> Any:
     index, task = numbered
-    counts: Counter[bytes] = Counter()
+    parts: list[dict[bytes, int]] = [{} for _ in range(_WORD_PARTS)]
     with mailbox.reporting(index):
         for batch in streams.batches(task.open()(), len):
             for word, times in count(batch):
-                counts[word] += times
-    parts: list[dict[bytes, int]] = [{} for _ in range(_WORD_PARTS)]
-    for word, times in counts.items():
-        parts[zlib.crc32(word) % _WORD_PARTS][word] = times
+                part = parts[zlib.crc32(word) % _WORD_PARTS]
+                part[word] = part.get(word, 0) + times
     return list(enumerate(parts))
 
 
@@ -230,10 +221,9 @@ def _encode_task(numbered: Any, sizes: Any, shipped: _Shipped, mailbox: _Mailbox
     pieces = itertools.chain.from_iterable(map(encode, writing.batched(rows, first)))
     while True:
         # Not around the yield, during which Beam runs later steps.
-        with mailbox.catching(index):
-            piece = next(pieces, None)
-        if piece is None:
-            break
+        with mailbox.reporting(index, with_log=False):
+            if (piece := next(pieces, None)) is None:
+                break
         totals[piece.split].add(piece.stats)
         block = shards.sort_blocks([(piece.keys, piece.records)])
         for shard, part in shards.cut_by_shard([block], len(plan.splits[piece.split])):
@@ -249,7 +239,7 @@ def _write(group: Any, shipped: _Shipped, mailbox: _Mailbox) -> None:
             sorter.add(keys, records)
         in_order = (records for _, records in sorter.sorted_blocks())
         shard = shards.write_shard(plan.splits[split][index], in_order, rewrite)
-    mailbox.put("shard", f"{split}-{index}", dataclasses.asdict(shard))
+    mailbox.put("shard", f"{split}-{index}", shard)
 
 
 def _stats_to_json(stats: Stats) -> Any:

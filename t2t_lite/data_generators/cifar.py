@@ -43,10 +43,7 @@ class ImageCifar10(image_utils.Image2ClassProblem):
 
     image_shape, is_small, train_shards = (32, 32), True, 10
     augments = True
-
-    @property
-    def class_labels(self) -> list[str]:
-        return _LABELS_10.split()
+    class_labels: Any = _LABELS_10.split()
 
     @property
     def num_classes(self) -> int:
@@ -75,9 +72,7 @@ class ImageCifar10Plain(ImageCifar10):
 class ImageCifar100(ImageCifar10):
     """50,000 small photos in 100 classes, shifted and flipped in training. Dev is the test set."""
 
-    @property
-    def class_labels(self) -> list[str]:
-        return _LABELS_100.split()
+    class_labels = _LABELS_100.split()
 
     def generator(self, data_dir: Any, tmp_dir: Any, is_training: bool) -> Iterable[Any]:
         name = f"cifar-100-binary/{'train' if is_training else 'test'}.bin"

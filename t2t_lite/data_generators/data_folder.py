@@ -10,13 +10,17 @@ import logging
 import os
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, Protocol
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from typing import Any
 
+from t2t_lite.data_generators import generator_utils
 from t2t_lite.records import shards, tfrecord
-from t2t_lite.records.manifest import MANIFEST_SUFFIX, DamagedDataError, Manifest, manifest_path
+from t2t_lite.records.manifest import MANIFEST_SUFFIX, Manifest, manifest_path
+from t2t_lite.records.tfrecord import DamagedDataError
 from t2t_lite.utils import files
 from t2t_lite.utils.errors import UserError
+from t2t_lite.utils.files import PathLike
+from t2t_lite.utils.registry import snake_case
 
 logger = logging.getLogger(__name__)
 
@@ -28,14 +32,80 @@ _IDENTITY_BYTES = 1 << 16
 _JOURNAL_VERSION = 1
 
 
-class StoredProblem(Protocol):
-    """What it takes to find a problem's files."""
+class _NameOfClass:
+    """The name of a problem that was never registered."""
 
-    name: Any
+    def __get__(self, instance: Any, owner: type) -> str:
+        return snake_case(owner.__name__)
 
-    def dataset_filename(self) -> str: ...
 
-    def filepattern(self, data_dir: Any, mode: str) -> str: ...
+class StoredProblem:
+    """The part of `Problem` that names and finds its files."""
+
+    name: Any = _NameOfClass()
+
+    def dataset_filename(self) -> str:
+        """What the names of the data's files start with."""
+        return self.name
+
+    def training_filepaths(self, data_dir: Any, num_shards: int, shuffled: bool) -> list[str]:
+        return generator_utils.train_data_filenames(self._stem(shuffled), data_dir, num_shards)
+
+    def dev_filepaths(self, data_dir: Any, num_shards: int, shuffled: bool) -> list[str]:
+        return generator_utils.dev_data_filenames(self._stem(shuffled), data_dir, num_shards)
+
+    def test_filepaths(self, data_dir: Any, num_shards: int, shuffled: bool) -> list[str]:
+        return generator_utils.test_data_filenames(self._stem(shuffled), data_dir, num_shards)
+
+    def data_filepaths(
+        self, split: str, output_dir: Any, num_shards: int, shuffled: bool
+    ) -> list[str]:
+        lister = {
+            "train": self.training_filepaths,
+            "dev": self.dev_filepaths,
+            "test": self.test_filepaths,
+        }[split_label(split)]
+        return lister(output_dir, num_shards, shuffled)
+
+    def filepattern(self, data_dir: Any, mode: str, shard: int | None = None) -> str:
+        number = "" if shard is None else f"-{shard:05d}"
+        name = f"{self.dataset_filename()}-{split_label(mode)}{number}*"
+        return os.path.join(data_dir, name)
+
+    def _stem(self, shuffled: bool) -> str:
+        return self.dataset_filename() + ("" if shuffled else generator_utils.UNSHUFFLED_SUFFIX)
+
+    def split_files(self, data_dir: PathLike, split: str) -> list[str]:
+        """The split's shards, checked to be whole; none if the problem has no such split."""
+        label = split_label(split)
+        manifest = read_manifest(self, data_dir)
+        if manifest and label in manifest.splits:
+            manifest.check_vocabularies(data_dir)
+            return manifest.checked_shards(data_dir, label, checksums=False)
+        paths = whole_shards(self, data_dir, label)
+        if not paths and not any(find_shards(self, data_dir, other) for other in SPLITS):
+            raise DamagedDataError(
+                f"There is no data for {self.name} in {data_dir}. Check --data_dir, and run "
+                "t2t-datagen or add --generate_data."
+            )
+        return paths
+
+    def data_identity(self, data_dir: PathLike) -> dict[str, Any]:
+        """A few JSON values that change when the data does."""
+        manifest = read_manifest(self, data_dir)
+        identity = {}
+        for label in SPLITS:
+            if manifest and label in manifest.splits:
+                marks = [(s["bytes"], s["sha256"]) for s in manifest.splits[label]["shards"]]
+            else:
+                marks = [_sample_mark(path) for path in find_shards(self, data_dir, label)]
+            if marks:
+                identity[label] = {
+                    "shards": len(marks),
+                    "bytes": sum(size for size, _ in marks),
+                    "digest": hashlib.sha256(repr(marks).encode()).hexdigest()[:16],
+                }
+        return identity
 
 
 def split_label(split: str) -> str:
@@ -46,9 +116,9 @@ def split_label(split: str) -> str:
     return label
 
 
-def find_shards(problem: StoredProblem, data_dir: str, label: str) -> list[str]:
+def find_shards(problem: StoredProblem, data_dir: PathLike, label: str) -> list[str]:
     """The files that the problem's pattern matches, whole or not."""
-    patterns = problem.filepattern(data_dir, SPLITS[label])
+    patterns = problem.filepattern(os.fspath(data_dir), SPLITS[label])
     paths = []
     for pattern in [patterns] if isinstance(patterns, str) else patterns:
         folder, wanted = os.path.split(pattern)
@@ -57,27 +127,26 @@ def find_shards(problem: StoredProblem, data_dir: str, label: str) -> list[str]:
     return paths
 
 
-def check_all_present(paths: list[str]) -> None:
-    """Raises unless each `-of-N` among the paths has all N of its shards."""
-    present = set(paths)
-    matches = filter(None, map(shards.SHARD_NAME.fullmatch, paths))
-    for stem, total, suffix in sorted(
-        {(m["stem"], m["total"], m["suffix"] or "") for m in matches}
-    ):
-        for index in range(int(total)):
-            if (path := shards.sharded_name(stem, index, int(total)) + suffix) not in present:
+def all_present(paths: list[str]) -> list[str]:
+    """The paths, once each `-of-N` among them has all N of its shards."""
+    present, matches = set(paths), filter(None, map(shards.SHARD_NAME.fullmatch, paths))
+    series = {(m["stem"], int(m["total"]), m["suffix"] or "") for m in matches}
+    for stem, total, suffix in sorted(series):
+        for index in range(total):
+            if (path := shards.sharded_name(stem, index, total) + suffix) not in present:
                 raise DamagedDataError(f"The shard {path} is missing. Run t2t-datagen to mend it.")
+    return paths
 
 
-def shards_without_manifest(problem: StoredProblem, data_dir: str, label: str) -> list[str]:
-    paths = find_shards(problem, data_dir, label)
-    check_all_present(paths)
+def whole_shards(problem: StoredProblem, data_dir: PathLike, label: str) -> list[str]:
+    """Of data that has no manifest."""
+    paths = all_present(find_shards(problem, data_dir, label))
     for path in paths:
         tfrecord.check_ending(path)
     return paths
 
 
-def read_manifest(problem: StoredProblem, data_dir: str) -> Manifest | None:
+def read_manifest(problem: StoredProblem, data_dir: PathLike) -> Manifest | None:
     """None for T2T's data, or when there is none; an error while it is unfinished."""
     name = problem.dataset_filename()
     manifest = Manifest.read(data_dir, name)
@@ -90,22 +159,20 @@ def read_manifest(problem: StoredProblem, data_dir: str) -> Manifest | None:
 
 
 @contextmanager
-def reading(problem: StoredProblem, data_dir: files.PathLike) -> Iterator[None]:
+def reading(problem: StoredProblem, data_dir: PathLike) -> Iterator[None]:
     """Keeps t2t-datagen from replacing the data while the block reads it."""
     busy = f"t2t-datagen is replacing the data of {problem.name} in {data_dir}. Wait for it."
     with _locking(problem, os.fspath(data_dir), busy, shared=True):
-        read_manifest(problem, os.fspath(data_dir))  # Unfinished data may have no file to lock.
+        read_manifest(problem, data_dir)  # Unfinished data may have no file to lock.
         yield
 
 
-@contextmanager
-def without_readers(problem: StoredProblem, data_dir: str) -> Iterator[None]:
+def without_readers(problem: StoredProblem, data_dir: str) -> AbstractContextManager[None]:
     busy = (
         f"A trainer, evaluator or decoder is reading the data of {problem.name} in {data_dir}, "
         "so it is not made again. Stop that first, or use another --data_dir."
     )
-    with _locking(problem, data_dir, busy, shared=False):
-        yield
+    return _locking(problem, data_dir, busy, shared=False)
 
 
 @contextmanager
@@ -128,43 +195,6 @@ def _locking(problem: StoredProblem, data_dir: str, busy: str, shared: bool) -> 
         yield
 
 
-def split_files(problem: StoredProblem, data_dir: str, split: str) -> list[str]:
-    label = split_label(split)
-    manifest = read_manifest(problem, data_dir)
-    if manifest and label in manifest.splits:
-        manifest.check_vocabularies(data_dir)
-        return manifest.checked_shards(data_dir, label, checksums=False)
-    paths = shards_without_manifest(problem, data_dir, label)
-    if not paths and not any(find_shards(problem, data_dir, other) for other in SPLITS):
-        raise DamagedDataError(
-            f"There is no data for {problem.name} in {data_dir}. Check --data_dir, and run "
-            "t2t-datagen or add --generate_data."
-        )
-    return paths
-
-
-def split_stats(problem: StoredProblem, data_dir: str, split: str) -> dict[str, Any] | None:
-    label, manifest = split_label(split), read_manifest(problem, data_dir)
-    return manifest.stats(label) if manifest and label in manifest.splits else None
-
-
-def data_identity(problem: StoredProblem, data_dir: str) -> dict[str, Any]:
-    manifest = read_manifest(problem, data_dir)
-    identity = {}
-    for label in SPLITS:
-        if manifest and label in manifest.splits:
-            marks = [(s["bytes"], s["sha256"]) for s in manifest.splits[label]["shards"]]
-        else:
-            marks = [_sample_mark(path) for path in find_shards(problem, data_dir, label)]
-        if marks:
-            identity[label] = {
-                "shards": len(marks),
-                "bytes": sum(size for size, _ in marks),
-                "digest": hashlib.sha256(repr(marks).encode()).hexdigest()[:16],
-            }
-    return identity
-
-
 def _sample_mark(path: str) -> tuple[int, str]:
     """A shard's size, and a hash of its start and end: hashing it all would delay every run."""
     size = files.size(path)
@@ -174,24 +204,18 @@ def _sample_mark(path: str) -> tuple[int, str]:
         return size, hashlib.sha256(head + stream.read()).hexdigest()
 
 
-@contextmanager
-def one_writer(data_dir: str, name: str) -> Iterator[None]:
+def one_writer(data_dir: str, name: str) -> AbstractContextManager[Any]:
     """Waits until no other process is making this data. Object stores have no such lock."""
     if files.is_remote(data_dir):
-        yield
-        return
+        return nullcontext()
     import filelock
 
     lock = filelock.FileLock(os.path.join(data_dir, f".{name}.lock"))
     try:
-        lock.acquire(timeout=0)
+        return lock.acquire(timeout=0)
     except filelock.Timeout:
         logger.info(f"Another process is generating {name} in {data_dir}; waiting for it.")
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
+        return lock.acquire()
 
 
 class Journal:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from t2t_lite.records import example, writing
+from t2t_lite.records.example import shown
 from t2t_lite.utils import errors, streams
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.features import EOS_ID
@@ -21,7 +22,7 @@ from t2t_lite.vocab.subword_encoder import checked_text
 
 # Exact types: a subclass may have changed `encode`, or may keep state between calls.
 _BATCHED = (text_encoder.SubwordTextEncoder, text_encoder.ByteTextEncoder)
-_STATELESS = (*_BATCHED, text_encoder.TokenTextEncoder, text_encoder.SentencePieceEncoder)
+_STATELESS = {*_BATCHED, text_encoder.TokenTextEncoder, text_encoder.SentencePieceEncoder}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,40 +54,34 @@ class EncodedSamples(streams.LazyStream):
     """Samples whose `fields` are encoded. Their other features pass through."""
 
     def __init__(self, samples: Iterable[Any], fields: Mapping[str, TextField]) -> None:
-        self._samples, self._fields = samples, fields
+        self.samples, self.fields = samples, fields
+
+    @property
+    def can_be_batched(self) -> bool:
+        kinds = {type(field.encoder) for field in self.fields.values()}
+        return self.is_untouched and kinds <= _STATELESS
 
     def _start(self) -> Iterator[dict[str, Any]]:
-        return errors.guarded(self._samples, self._encode)
+        return errors.guarded(self.samples, self._encode)
 
     def _encode(self, sample: Any) -> dict[str, Any]:
-        texts = texts_of(list(self._fields), sample)
-        return {**sample, **{name: self._fields[name].encode(texts[name]) for name in texts}}
-
-    def as_pending(self) -> writing.PendingExamples | None:
-        encoders = (field.encoder for field in self._fields.values())
-        if not (self.is_untouched and all(type(encoder) in _STATELESS for encoder in encoders)):
-            return None
-        convert = functools.partial(_row_of, tuple(self._fields))
-        return writing.PendingExamples(converted(self._samples, convert), self._fields)
+        texts = texts_of(list(self.fields), sample)
+        return {**sample, **{name: self.fields[name].encode(texts[name]) for name in texts}}
 
 
-def as_pending(examples: Iterable[Any]) -> writing.PendingExamples:
-    """What the shard writer takes, from encoded samples of any kind."""
-    rows = examples.as_pending() if isinstance(examples, EncodedSamples) else None
-    return rows or writing.PendingExamples.of_examples(examples)
-
-
-def converted(samples: Iterable[Any], convert: Any) -> Iterator[Any]:
-    """`map(convert, samples)`, with faults located, and splittable if the samples are."""
-    return streams.through(samples, functools.partial(errors.guarded, convert=convert))
+def write(examples: Iterable[Any], paths: Sequence[str], **how: Any) -> None:
+    """`writing.write_examples`, for encoded samples of any kind."""
+    encoders: Mapping[str, TextField] = {}
+    convert: Any = example.checked_example
+    if isinstance(examples, EncodedSamples) and examples.can_be_batched:
+        encoders, examples = examples.fields, examples.samples
+        convert = functools.partial(_row_of, tuple(encoders))
+    writing.write_examples(streams.converted(examples, convert), encoders, paths, **how)
 
 
 def field_of(sample: Any, name: str) -> Any:
     if not isinstance(sample, Mapping):
-        kind = type(sample).__name__
-        raise errors.ExampleError(
-            f"a sample must be a dict with {name!r}, not {kind} {sample!r:.60}"
-        )
+        raise errors.ExampleError(f"a sample must be a dict with {name!r}, not {shown(sample)}")
     if name not in sample:
         raise errors.ExampleError(f"the sample has no {name!r}; its keys are {list(sample)}")
     return sample[name]

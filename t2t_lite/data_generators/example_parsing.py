@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from t2t_lite.records import example_seeds, tfrecord
+from t2t_lite.records import tfrecord
 from t2t_lite.utils import files
 from t2t_lite.utils.features import CLIP_FEATURES
 
@@ -96,29 +96,6 @@ def decode_example(
     return dict(tf.io.parse_single_example(serialized, dense))
 
 
-def parse_records(
-    problem: Any, serialized: Any, mode: str, hparams: Any, preprocess: bool = True
-) -> Any:
-    tf = tensorflow()
-    stored_view = _limits_for_stored_features(problem, hparams)
-
-    def parse(index: Any, record: Any) -> Any:
-        example = problem.decode_example(record)
-        if preprocess:
-            with example_seeds.for_example(index):
-                example = problem.preprocess_example(example, mode, stored_view)
-        if isinstance(example, tf.data.Dataset):
-            return example.map(plain(problem.oriented))
-        return problem.oriented(example)
-
-    # Plug-ins were written for graphs without AutoGraph.
-    plain = tf.autograph.experimental.do_not_convert
-    examples = serialized.enumerate().map(plain(parse))
-    if isinstance(examples.element_spec, tf.data.DatasetSpec):
-        examples = examples.flat_map(plain(lambda several: several))
-    return examples
-
-
 def clips(frames: Any, lengths: tuple[int, int]) -> Any:
     """A Dataset of frames in order, as one of runs of input and target frames within episodes."""
     tf, length = tensorflow(), sum(lengths)
@@ -140,17 +117,6 @@ def clips(frames: Any, lengths: tuple[int, int]) -> Any:
     return runs.filter(plain(in_one_episode)).map(plain(in_two_parts))
 
 
-def _limits_for_stored_features(problem: Any, hparams: Any) -> Any:
-    """Preprocessing comes before `_rev`, but the length limits are about what the model sees."""
-    names = ("max_input_seq_length", "max_target_seq_length")
-    if not problem.was_reversed:
-        return hparams
-    swapped = hparams.copy()
-    for name, other in zip(names, reversed(names), strict=True):
-        setattr(swapped, name, hparams.get(other, 0))
-    return swapped
-
-
 def preprocess_example_common(example: dict[str, Any], mode: str, hparams: Any) -> Any:
     """Cuts to `max_input_seq_length` and `max_target_seq_length`, then does `split_to_length`."""
     for side, setting in (("inputs", "max_input_seq_length"), ("targets", "max_target_seq_length")):
@@ -166,8 +132,5 @@ def preprocess_example_common(example: dict[str, Any], mode: str, hparams: Any) 
         logger.warning(f"split_to_length drops the features {', '.join(dropped)}.")
     longest = tf.reduce_max([tf.size(values) for values in kept.values()])
     starts = tf.data.Dataset.range(0, tf.cast(longest, tf.int64), length)
-    return starts.map(
-        tf.autograph.experimental.do_not_convert(
-            lambda start: {name: values[start : start + length] for name, values in kept.items()}
-        )
-    )
+    plain = tf.autograph.experimental.do_not_convert
+    return starts.map(plain(lambda start: {n: v[start : start + length] for n, v in kept.items()}))

@@ -103,10 +103,7 @@ def generate_files(
     """
     paths = [os.fspath(name) for name in output_filenames]
     if not all(files.exists(_final_name(path)) for path in paths):
-        rows = encoded_samples.as_pending(generator)
-        writing.write_examples(
-            rows, paths, shuffled=False, max_cases=max_cases, cycle=cycle_every_n
-        )
+        encoded_samples.write(generator, paths, max_cases=max_cases, cycle=cycle_every_n)
     elif paths:
         logger.info(f"{_final_name(paths[0])} and its fellows exist, so they are not made again.")
 
@@ -121,8 +118,7 @@ def generate_files_distributed(
 ) -> str:
     """Writes the one shard that belongs to `task_id`, and returns its path."""
     path = os.path.join(output_dir, sharded_name(output_name, task_id, num_shards))
-    rows = encoded_samples.as_pending(generator)
-    writing.write_examples(rows, [path], shuffled=False, max_cases=max_cases)
+    encoded_samples.write(generator, [path], max_cases=max_cases)
     return path
 
 
@@ -141,7 +137,7 @@ def shuffle_dataset(
             continue
         counts = writing.shuffle_shards(paths, targets, rewrite)
         if targets != paths:
-            for path, count in zip(paths, counts, strict=True):
+            for path, count in counts.items():
                 files.remove(path)
                 # T2T's shuffle draws these numbers, so a random generator after it expects that.
                 random.shuffle([None] * count)

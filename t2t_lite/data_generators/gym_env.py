@@ -1,6 +1,7 @@
 """Atari games played at random, under T2T's names: `gym_pong_deterministic-v4_random`."""
 
 import functools
+import itertools
 import re
 from typing import Any
 
@@ -61,13 +62,11 @@ def _problem_class(name: str, env_id: str) -> type:
     return type(f"Gym{env_id}Random", (T2TGymEnv,), {"name": name, "base_env_name": env_id})
 
 
-def _register_games() -> None:
-    for game in ATARI_GAMES:
-        for mode in _MODES:
-            env_id = game.title().replace("_", "") + mode
-            name = snake_case(f"Gym{env_id}Random")
-            loader = functools.partial(_problem_class, name, env_id)
-            registry.problems.add_lazy(name, loader, "An Atari game, played at random.")
+def _register(env_id: str) -> None:
+    name = snake_case(f"Gym{env_id}Random")
+    loader = functools.partial(_problem_class, name, env_id)
+    registry.problems.add_lazy(name, loader, "An Atari game, played at random.")
 
 
-_register_games()
+for _game, _mode in itertools.product(ATARI_GAMES, _MODES):
+    _register(_game.title().replace("_", "") + _mode)

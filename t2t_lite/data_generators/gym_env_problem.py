@@ -1,6 +1,5 @@
 """`GymEnvProblem`: episodes of any gymnasium environment, played by a policy."""
 
-import dataclasses
 import functools
 import logging
 from collections.abc import Callable, Iterator, Mapping
@@ -15,8 +14,7 @@ from t2t_lite.readers import pictures
 from t2t_lite.records import shards, writing
 from t2t_lite.utils import console, errors, jobs
 from t2t_lite.utils.errors import UserError
-from t2t_lite.utils.features import FeatureSpec, ModalityType, TaskSpec
-from t2t_lite.utils.files import PathLike
+from t2t_lite.utils.features import ModalityType
 from t2t_lite.utils.hparam import HParams
 from t2t_lite.utils.jobs import current_job
 from t2t_lite.vocab.text_encoder import ClassLabelEncoder
@@ -54,6 +52,7 @@ class GymEnvProblem(Problem):
         *("sticky_actions", "maxskip_envs", "rl_env_max_episode_steps"),
     )
     env_wrapper_fn: Callable[[Any], Any] | None = None
+    required_splits = {"train", "dev"}
     _is_configured = False
 
     def __init__(
@@ -166,19 +165,15 @@ class GymEnvProblem(Problem):
 
     @manages_data
     def generate_data(self, data_dir: Any, tmp_dir: Any, task_id: Any = -1) -> None:
-        job, count = current_job(), self.batch_size
+        job, total, count = current_job(), self.total_steps, self.batch_size
         if job.cluster:
             raise UserError(f"{self.name} does not run on Beam. Drop --beam_pipeline_options.")
-        if self.total_steps < 2 * count:
+        if total < 2 * count:
             raise UserError(f"--{_STEPS} is a total, and must be at least twice --{_BATCH_SIZE}.")
-        logger.info(
-            f"Playing {self.total_steps:,} steps of {self._spaces[1]} in {count} environments."
-        )
-        dev_steps = max(count, self.total_steps // _DEV_SHARE)
+        logger.info(f"Playing {total:,} steps of {self._spaces[1]} in {count} environments.")
+        dev_steps = max(count, total // _DEV_SHARE)
         tasks = []
-        for number, (split, steps) in enumerate(
-            [("train", self.total_steps - dev_steps), ("eval", dev_steps)]
-        ):
+        for number, split, steps in ((0, "train", total - dev_steps), (1, "eval", dev_steps)):
             steps = min(steps, job.max_cases or steps)
             for index, path in enumerate(self.data_filepaths(split, data_dir, count, True)):
                 seed = np.random.SeedSequence([job.seed % 2**64, number, index]).generate_state(1)
@@ -193,9 +188,6 @@ class GymEnvProblem(Problem):
         with errors.blaming(self.name, shards.split_label(path)):
             return writing.write_in_order(_play(self, seed, steps), path)
 
-    def required_splits(self) -> set[str]:
-        return {"train", "dev"}
-
     def feature_encoders(self, data_dir: Any) -> dict[str, Any]:
         if data_dir and not self._is_configured:
             manifest = data_folder.read_manifest(self, data_dir)
@@ -209,9 +201,7 @@ class GymEnvProblem(Problem):
         if not self.has_frames:
             targets = ModalityType.CLASS_LABEL if self.num_actions else ModalityType.REAL
             defaults.modality = {"inputs": ModalityType.REAL, "targets": targets}
-            defaults.vocab_size = {
-                "targets": self.num_actions or int(np.prod(self._spaces[1].shape))
-            }
+            defaults.vocab_size["targets"] = self.num_actions or int(np.prod(self._spaces[1].shape))
             return
         for part in ("input", "target"):
             names = f"{part}s", f"{part}_action", f"{part}_reward"
@@ -221,13 +211,10 @@ class GymEnvProblem(Problem):
             defaults.vocab_size.update(zip(names, sizes, strict=True))
         defaults.input_space_id = defaults.target_space_id = SpaceID.IMAGE
 
-    def task_spec(self, data_dir: PathLike, hparams: Any = None) -> TaskSpec:
-        spec, shape = super().task_spec(data_dir, hparams), self.observation_shape
-        features: dict[str, FeatureSpec] = dict(spec.features)
-        for name in ("inputs", "targets")[: 1 + self.has_frames]:
-            own = (None, *shape) if self.has_frames else shape
-            features[name] = dataclasses.replace(features[name], shape=own)
-        return dataclasses.replace(spec, features=features)
+    def _found_shapes(self, data_dir: Any, hparams: Any) -> dict[str, tuple[Any, ...]]:
+        if self.has_frames:
+            return dict.fromkeys(("inputs", "targets"), (None, *self.observation_shape))
+        return {"inputs": self.observation_shape}
 
     def example_reading_spec(self) -> tuple[dict[str, Any], Any]:
         fields = {name: example_parsing.fixed_length(1, "int64") for name in _COUNTERS}

@@ -1,6 +1,5 @@
 """Base classes for problems of pictures, and helpers for their authors."""
 
-import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -9,21 +8,12 @@ import numpy as np
 from t2t_lite.data_generators import data_folder, encoded_samples, example_parsing
 from t2t_lite.data_generators.example_parsing import StoredImage, StoredTensor, tensorflow
 from t2t_lite.data_generators.generation import manages_data
-from t2t_lite.data_generators.image_augmentation import (
-    cifar_image_augmentation,
-    image_augmentation,
-    random_crop,
-    random_flip,
-    random_shift,
-    random_translation,
-)
 from t2t_lite.data_generators.problem import DatasetSplit, Problem, SpaceID
 from t2t_lite.readers import pictures
-from t2t_lite.records import writing
+from t2t_lite.records.example_seeds import next_seed
 from t2t_lite.utils import errors
 from t2t_lite.utils.errors import UserError
-from t2t_lite.utils.features import ModalityType, TaskSpec
-from t2t_lite.utils.files import PathLike
+from t2t_lite.utils.features import ModalityType
 from t2t_lite.vocab import text_encoder
 
 __all__ = [
@@ -90,6 +80,51 @@ def standardized(image: Any) -> Any:
     return tensorflow().image.per_image_standardization(image)
 
 
+# Random changes, for `preprocess_example`. In training, the example's place in the run seeds them.
+
+
+def random_crop(image: Any, height: int, width: int) -> Any:
+    size = [height, width, image.shape[-1]]
+    return tensorflow().image.stateless_random_crop(image, size, next_seed())
+
+
+def random_flip(image: Any) -> Any:
+    return tensorflow().image.stateless_random_flip_left_right(image, next_seed())
+
+
+def random_translation(image: Any, most: int) -> Any:
+    """Moves it by up to `most` pixels each way, filling with black."""
+    padded = tensorflow().pad(image, [[most, most], [most, most], [0, 0]])
+    return random_crop(padded, *image.shape[:2])
+
+
+def random_shift(image: Any, wsr: float = 0.1, hsr: float = 0.1) -> Any:
+    """The same by up to a share of the width and of the height."""
+    height, width = image.shape[:2]
+    margins = [[int(hsr * height)] * 2, [int(wsr * width)] * 2, [0, 0]]
+    return random_crop(tensorflow().pad(image, margins), height, width)
+
+
+def cifar_image_augmentation(images: Any) -> Any:
+    """A flip, and a 32 x 32 crop of the picture padded to 40 x 40."""
+    padded = tensorflow().image.resize_with_crop_or_pad(images, 40, 40)
+    return random_flip(random_crop(padded, 32, 32))
+
+
+def image_augmentation(
+    images: Any, do_colors: bool = False, crop_size: Sequence[int] | None = None
+) -> Any:
+    """A crop, 299 x 299 unless given, and a flip; with `do_colors`, changes of colour too."""
+    tools = tensorflow().image
+    image = random_flip(random_crop(images, *(crop_size or (299, 299))))
+    if do_colors:
+        image = tools.stateless_random_brightness(image, 32 / 255, next_seed())
+        image = tools.stateless_random_saturation(image, 0.5, 1.5, next_seed())
+        image = tools.stateless_random_hue(image, 0.2, next_seed())
+        image = tools.stateless_random_contrast(image, 0.5, 1.5, next_seed())
+    return image
+
+
 class ImageProblem(Problem):
     """Pictures in `image/encoded`. Override `generator`."""
 
@@ -99,6 +134,7 @@ class ImageProblem(Problem):
     dev_shards: Any = 1
     image_shape: Any = None
     """The stored (height, width). Without it, the first preprocessed example gives the size."""
+    required_splits = {"train", "dev"}
 
     def generator(self, data_dir: Any, tmp_dir: Any, is_training: bool) -> Iterable[Any]:
         """Yields records, as `image_generator` and `pair_generator` do."""
@@ -120,10 +156,7 @@ class ImageProblem(Problem):
             paths = self.data_filepaths(entry["split"], data_dir, entry["shards"], shuffled=True)
             with errors.blaming(split=data_folder.split_label(entry["split"])):
                 records = self.generate_split(data_dir, tmp_dir, entry["split"])
-                writing.write_examples(encoded_samples.as_pending(records), paths, shuffled=True)
-
-    def required_splits(self) -> set[str]:
-        return {"train", "dev"}
+                encoded_samples.write(records, paths, shuffled=True)
 
     def feature_encoders(self, data_dir: Any) -> dict[str, Any]:
         return {"inputs": text_encoder.ImageEncoder(channels=self.num_channels)}
@@ -151,29 +184,18 @@ class ImageProblem(Problem):
         if all(spec.shape.is_fully_defined() for spec in examples.element_spec.values()):
             return examples
         with tf.init_scope():
-            shapes = self._picture_shapes(self._encoders_dir, hparams)
+            shapes = self._found_shapes(self._encoders_dir, hparams)
 
         def shaped(example: dict[str, Any]) -> dict[str, Any]:
             return example | {n: tf.ensure_shape(example[n], s) for n, s in shapes.items()}
 
         return examples.map(tf.autograph.experimental.do_not_convert(shaped))
 
-    def task_spec(self, data_dir: PathLike, hparams: Any = None) -> TaskSpec:
-        spec = super().task_spec(data_dir, hparams)
+    def _found_shapes(self, data_dir: Any, hparams: Any) -> dict[str, tuple[int, ...]]:
         if hparams is None and not self.image_shape:
-            return spec  # Only a model needs the shapes, and finding them loads TensorFlow.
-        shapes = self._picture_shapes(data_dir, hparams)
-        features = {
-            name: dataclasses.replace(feature, shape=shapes.get(name, feature.shape))
-            for name, feature in spec.features.items()
-        }
-        return dataclasses.replace(spec, features=features)
-
-    def _picture_shapes(self, data_dir: Any, hparams: Any) -> dict[str, tuple[int, ...]]:
+            return {}  # Only a model needs the shapes, and finding them loads TensorFlow.
         self.get_hparams(hparams)
-        names = [
-            name for name, kind in self.oriented(self._stored).items() if kind.stored_as == "bytes"
-        ]
+        names = [n for n, kind in self.oriented(self._stored).items() if kind.stored_as == "bytes"]
         if self.image_shape and (self._preprocesses_as_built_in or hparams is None):
             return dict.fromkeys(names, (*self.image_shape, self.num_channels))
         records = example_parsing.read_shards(self.split_files(data_dir, "train"), False, None)
@@ -219,10 +241,8 @@ class Image2ImageProblem(ImageProblem):
 
     def example_reading_spec(self) -> tuple[dict[str, Any], Any]:
         fields, decoders = super().example_reading_spec()
-        target = self._stored_image("target/encoded")
-        return fields | example_parsing.byte_strings(["target/encoded"]), decoders | {
-            "targets": target
-        }
+        fields |= example_parsing.byte_strings(["target/encoded"])
+        return fields, {**decoders, "targets": self._stored_image("target/encoded")}
 
     def preprocess_example(self, example: dict[str, Any], mode: str, hparams: Any) -> Any:
         """Training enlarges both by an eighth, then crops and flips them alike."""

@@ -1,9 +1,8 @@
 """Reads all of a problem's data, to check it and to describe it to a person."""
 
-import dataclasses
 import functools
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -24,19 +23,14 @@ _PICTURE_FIELDS = {
 }
 
 
-@dataclasses.dataclass
 class SplitReport:
     """By the features' names as a model sees them."""
 
-    shards: int = 0
-    bytes: int = 0
-    longest: Counter[int] = dataclasses.field(default_factory=Counter)
-    lengths: dict[str, Counter[int]] = dataclasses.field(default_factory=dict)
-    ids: dict[str, Counter[int]] = dataclasses.field(default_factory=dict)
-
-    @property
-    def examples(self) -> int:
-        return self.longest.total()
+    def __init__(self, shards: int, size: int) -> None:
+        self.shards, self.bytes = shards, size
+        self.longest: Counter[int] = Counter()
+        self.lengths: dict[str, Counter[int]] = defaultdict(Counter)
+        self.ids: dict[str, Counter[int]] = defaultdict(Counter)
 
     def dropped_by(self, max_length: int) -> int:
         return sum(count for length, count in self.longest.items() if length > max_length)
@@ -46,7 +40,7 @@ class SplitReport:
         self.longest.update(other.longest)
         for ours, theirs in ((self.lengths, other.lengths), (self.ids, other.ids)):
             for name, counts in theirs.items():
-                ours.setdefault(name, Counter()).update(counts)
+                ours[name].update(counts)
 
 
 def read_splits(problem: Problem, data_dir: str, spec: TaskSpec) -> dict[str, SplitReport]:
@@ -59,7 +53,7 @@ def read_splits(problem: Problem, data_dir: str, spec: TaskSpec) -> dict[str, Sp
         if manifest and label in manifest.splits:
             manifest.checked_shards(data_dir, label, checksums=True)
         if paths:
-            report = reports[label] = SplitReport()
+            report = reports[label] = SplitReport(0, 0)
             read = functools.partial(_read_shard, problem, sizes)
             with console.progress(f"Shards of {label}", len(paths)) as update:
                 for part in jobs.ordered_map(read, paths, current_job().processes):
@@ -68,41 +62,35 @@ def read_splits(problem: Problem, data_dir: str, spec: TaskSpec) -> dict[str, Sp
     return reports
 
 
-def stored_examples(problem: Problem, path: str) -> Iterator[dict[str, list[Any]]]:
+def stored_examples(problem: Problem, paths: Sequence[str]) -> Iterator[dict[str, list[Any]]]:
     """With `_rev` and `_copy` applied, but not `preprocess_example`."""
+    for path in paths:
+        for number, record in enumerate(tfrecord.read_records(path), 1):
+            try:
+                features = example.parse_example(record)
+            except UserError:
+                raise UserError(f"{path}: record {number} is not a tf.train.Example.") from None
+            if "image/class/label" in features:
+                features.setdefault("targets", features.pop("image/class/label"))
+            yield problem.oriented(features)
 
-    for number, record in enumerate(tfrecord.read_records(path), 1):
-        try:
-            features = example.parse_example(record)
-        except UserError:
-            raise UserError(f"{path}: record {number} is not a tf.train.Example.") from None
-        if "image/class/label" in features:
-            features.setdefault("targets", features.pop("image/class/label"))
-        yield problem.oriented(features)
 
-
-def _read_shard(problem: Problem, vocab_sizes: Mapping[str, int], path: str) -> SplitReport:
+def _read_shard(problem: Problem, sizes: Mapping[str, int], path: str) -> SplitReport:
     report = SplitReport(1, files.size(path))
-    lengths: dict[str, Counter[int]] = {}
-    for number, features in enumerate(stored_examples(problem, path), 1):
-        for name, values in features.items():
-            lengths.setdefault(name, Counter())[len(values)] += 1
-            if values and name in vocab_sizes:
-                if wrong := _out_of_range(values, vocab_sizes[name]):
-                    raise UserError(
-                        f"{path}, record {number}: {name} holds {wrong[0]!r:.40}, and its "
-                        f"vocabulary has {vocab_sizes[name]} ids. Run t2t-datagen --overwrite."
-                    )
-                report.ids.setdefault(name, Counter()).update(values)
+    for number, features in enumerate(stored_examples(problem, [path]), 1):
         report.longest[max(map(len, features.values()), default=0)] += 1
-    report.lengths = {
-        n: c for n, c in lengths.items() if not n.endswith(("_segmentation", "_position"))
-    }
+        for name, values in features.items():
+            if not name.endswith(("_segmentation", "_position")):
+                report.lengths[name][len(values)] += 1
+            if values and name in sizes:
+                for id_ in (min(values), max(values)):
+                    if not (isinstance(id_, int) and 0 <= id_ < sizes[name]):
+                        raise UserError(
+                            f"{path}, record {number}: {name} holds {id_!r:.40}, and its "
+                            f"vocabulary has {sizes[name]} ids. Run t2t-datagen --overwrite."
+                        )
+                report.ids[name].update(values)
     return report
-
-
-def _out_of_range(values: list[Any], size: int) -> list[Any]:
-    return [v for v in (min(values), max(values)) if not (isinstance(v, int) and 0 <= v < size)]
 
 
 def percentiles(histogram: Mapping[int, int], shares: list[float]) -> list[int]:
@@ -110,12 +98,6 @@ def percentiles(histogram: Mapping[int, int], shares: list[float]) -> list[int]:
     lengths = sorted(histogram)
     covered = np.cumsum([histogram[length] for length in lengths])
     return [lengths[int(np.searchsorted(covered, share * covered[-1]))] for share in shares]
-
-
-def first_examples(problem: Problem, data_dir: str, split: str, count: int) -> list[dict[str, Any]]:
-    paths = problem.split_files(data_dir, split)
-    examples = itertools.chain.from_iterable(stored_examples(problem, path) for path in paths)
-    return list(itertools.islice(examples, count))
 
 
 def by_feature(problem: Problem, paths: Sequence[str]) -> Iterator[dict[str, list[Any]]]:
@@ -140,10 +122,10 @@ def plot_lengths(report: SplitReport, title: str, max_length: int, path: str) ->
     def heights(histogram: Mapping[int, int]) -> np.ndarray:
         return np.histogram(list(histogram), edges, weights=list(histogram.values()))[0]
 
-    dropped = report.dropped_by(max_length)
-    share = dropped / max(1, report.examples)
+    total, dropped = report.longest.total(), report.dropped_by(max_length)
+    share = dropped / max(1, total)
     for is_kept, color, label in (
-        (True, "#d5dbe1", f"longest feature, kept: {report.examples - dropped:,}"),
+        (True, "#d5dbe1", f"longest feature, kept: {total - dropped:,}"),
         (False, "#e8705f", f"longest feature, dropped: {dropped:,} ({share:.1%})"),
     ):
         part = {n: c for n, c in report.longest.items() if (n <= max_length) == is_kept}
@@ -152,9 +134,7 @@ def plot_lengths(report: SplitReport, title: str, max_length: int, path: str) ->
     for (name, histogram), color in zip(sorted(report.lengths.items()), colors, strict=False):
         if len(histogram) > 1:
             axes.stairs(heights(histogram), edges, color=color, label=f"feature {name}")
-    axes.axvline(
-        max_length + 0.5, color="#b3261e", linestyle="--", label=f"max_length {max_length}"
-    )
+    axes.axvline(max_length + 0.5, color="#b3261e", ls="--", label=f"max_length {max_length}")
     # A limit far past the data would squeeze it into a corner.
     axes.set_xlim(0, 1.05 * (max(top, max_length) if max_length < 2 * top else top) + 1)
     axes.set(xlabel="length in ids", ylabel="examples")

@@ -39,8 +39,7 @@ def _load(tmp_dir: Any, training: bool, fashion: bool = False) -> tuple[np.ndarr
     for kind, rank in (("images", 3), ("labels", 1)):
         name = f"{'train' if training else 't10k'}-{kind}-idx{rank}-ubyte.gz"
         source = (f"fashion-{name}", _FASHION_URL + name) if fashion else (name, _URL + name)
-        path = downloads.maybe_download(tmp_dir, *source)
-        arrays.append(_read_idx(path, rank))
+        arrays.append(_read_idx(downloads.maybe_download(tmp_dir, *source), rank))
     return arrays[0][..., None], arrays[1]
 
 
@@ -58,10 +57,7 @@ def mnist_generator(
 class _TenGreyClasses(image_utils.Image2ClassProblem):
     num_channels, image_shape, is_small, train_shards = 1, (28, 28), True, 10
     num_classes: Any = 10
-
-    @property
-    def class_labels(self) -> list[str]:
-        return [str(digit) for digit in range(10)]
+    class_labels: Any = list("0123456789")
 
 
 @registry.register_problem

@@ -6,16 +6,16 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from t2t_lite.data_generators import data_folder, example_parsing, generator_utils
+from t2t_lite.data_generators import data_folder, example_parsing
 from t2t_lite.data_generators.example_parsing import preprocess_example_common
 from t2t_lite.modalities import Modality, modalities_of
+from t2t_lite.records import example_seeds
 from t2t_lite.utils import registry
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.features import FeatureSpec, ModalityType, TaskSpec
 from t2t_lite.utils.files import PathLike
 from t2t_lite.utils.hparam import HParams
 from t2t_lite.utils.metrics import METRICS_FNS, Metrics
-from t2t_lite.utils.registry import snake_case
 from t2t_lite.vocab import text_encoder
 from t2t_lite.vocab.encoder_store import vocab_size_of
 
@@ -30,8 +30,6 @@ __all__ = [
 ]
 
 logger = logging.getLogger(__name__)
-
-_PACKING_SUFFIXES = ("_segmentation", "_position")
 
 
 class DatasetSplit:
@@ -109,21 +107,12 @@ class FeatureInfo:
     space_id: int | None = None
 
 
-class _NameOfClass:
-    """The name of a problem that was never registered."""
-
-    def __get__(self, instance: Any, owner: type) -> str:
-        return snake_case(owner.__name__)
-
-
-class Problem:
+class Problem(data_folder.StoredProblem):
     """Subclass this for any data that is not text; see `text_problems` for text.
 
     Override `generate_data` to write the shards, `hparams` to describe the features, and
     `feature_encoders` and `example_reading_spec` unless both features are lists of numbers.
     """
-
-    name: Any = _NameOfClass()
 
     # Class-level defaults, since a plug-in's __init__ may not call ours.
     _was_reversed = _was_copy = _is_describing = False
@@ -138,6 +127,12 @@ class Problem:
         self._was_reversed, self._was_copy = was_reversed, was_copy
 
     # What a subclass overrides.
+
+    batch_size_means_tokens: Any = False
+    multiprocess_generate: Any = False
+    """If true, `generate_data` is called once for each of `num_generate_tasks` task ids."""
+    required_splits: Any = {"train"}
+    """The splits, as named in files, without which T2T's data does not count as whole."""
 
     def generate_data(self, data_dir: Any, tmp_dir: Any, task_id: Any = -1) -> None:
         raise UserError(f"The problem {self.name} has no generate_data method, so it has no data.")
@@ -173,10 +168,6 @@ class Problem:
         known = self.all_metrics_fns
         return {str(name): known.get(name, name) for name in self.eval_metrics()}
 
-    def dataset_filename(self) -> str:
-        """What the names of the data's files start with."""
-        return self.name
-
     def max_length(self, model_hparams: Any) -> int:
         """Training drops examples that are longer."""
         return model_hparams.split_to_length or model_hparams.max_length or model_hparams.batch_size
@@ -186,17 +177,8 @@ class Problem:
         return None
 
     @property
-    def batch_size_means_tokens(self) -> bool:
-        return False
-
-    @property
     def has_inputs(self) -> bool:
         return "inputs" in self.get_feature_encoders()
-
-    @property
-    def multiprocess_generate(self) -> bool:
-        """If true, `generate_data` is called once for each of `num_generate_tasks` task ids."""
-        return False
 
     @property
     def num_generate_tasks(self) -> int:
@@ -204,10 +186,6 @@ class Problem:
 
     def prepare_to_generate(self, data_dir: Any, tmp_dir: Any) -> None:
         """Work that the tasks share, such as a download or a vocabulary."""
-
-    def required_splits(self) -> set[str]:
-        """The splits, as named in files, without which T2T's data does not count as whole."""
-        return {"train"}
 
     def configure(
         self, options: Mapping[str, Any], remembered: Mapping[str, Any]
@@ -228,35 +206,6 @@ class Problem:
     def named_files(self) -> list[str]:
         """The input files that the flags match now, so that a new one is noticed."""
         return []
-
-    # File names.
-
-    def training_filepaths(self, data_dir: Any, num_shards: int, shuffled: bool) -> list[str]:
-        return generator_utils.train_data_filenames(self._stem(shuffled), data_dir, num_shards)
-
-    def dev_filepaths(self, data_dir: Any, num_shards: int, shuffled: bool) -> list[str]:
-        return generator_utils.dev_data_filenames(self._stem(shuffled), data_dir, num_shards)
-
-    def test_filepaths(self, data_dir: Any, num_shards: int, shuffled: bool) -> list[str]:
-        return generator_utils.test_data_filenames(self._stem(shuffled), data_dir, num_shards)
-
-    def data_filepaths(
-        self, split: str, output_dir: Any, num_shards: int, shuffled: bool
-    ) -> list[str]:
-        lister = {
-            "train": self.training_filepaths,
-            "dev": self.dev_filepaths,
-            "test": self.test_filepaths,
-        }[data_folder.split_label(split)]
-        return lister(output_dir, num_shards, shuffled)
-
-    def filepattern(self, data_dir: Any, mode: str, shard: int | None = None) -> str:
-        number = "" if shard is None else f"-{shard:05d}"
-        name = f"{self.dataset_filename()}-{data_folder.split_label(mode)}{number}*"
-        return os.path.join(data_dir, name)
-
-    def _stem(self, shuffled: bool) -> str:
-        return self.dataset_filename() + ("" if shuffled else generator_utils.UNSHUFFLED_SUFFIX)
 
     # The features, as a model sees them.
 
@@ -316,6 +265,7 @@ class Problem:
         self._is_describing = True
         try:
             self.hparams(described, model_hparams)
+            stored_encoders = self.get_feature_encoders(data_dir)
         finally:
             self._is_describing = False
         if described.stop_at_eos is not None and not described.stop_at_eos and not self._stored:
@@ -323,7 +273,7 @@ class Problem:
                 f"{self.name} turns stop_at_eos off, which has no effect: as in T2T's searches, "
                 "id 1 ends an output. --decode_hparams=force_decode_length=true decodes past it."
             )
-        self._stored = self._stored_modalities(described, model_hparams)
+        self._stored = modalities_of(_known_features(described, stored_encoders), model_hparams)
         spaces = {"inputs": described.input_space_id, "targets": described.target_space_id}
         spaces = self.oriented(spaces)
         described.input_space_id = spaces["inputs"] or SpaceID.GENERIC
@@ -333,16 +283,6 @@ class Problem:
         described.vocabulary = encoders
         described.was_reversed, described.was_copy = self._was_reversed, self._was_copy
         return described
-
-    def _stored_modalities(self, described: HParams, hparams: HParams) -> dict[str, Modality]:
-        """Those that parse their own features. Of a name that is unknown, `task_spec` tells."""
-        names = {feature: _name_of(kind) for feature, kind in described.modality.items()}
-        features = {
-            feature: FeatureSpec(name, shape=registry.modality(name).shape)
-            for feature, name in names.items()
-            if name in registry.modalities and not feature.endswith(_PACKING_SUFFIXES)
-        }
-        return modalities_of(TaskSpec(features), hparams)
 
     @property
     def feature_info(self) -> dict[str, FeatureInfo]:
@@ -357,17 +297,26 @@ class Problem:
         model_hparams = hparams.copy() if hparams else default_model_hparams()
         model_hparams.data_dir = os.fspath(data_dir)
         hp = self._hparams = self._describe(data_dir, model_hparams)
-        modalities = hp.modality or dict.fromkeys(hp.vocabulary, ModalityType.SYMBOL)
-        features = {
-            name: self._feature_spec(name, modality, hp)
-            for name, modality in sorted(modalities.items())
-            if not name.endswith(_PACKING_SUFFIXES)
-        }
+        for name, kind in _modality_names(hp.modality).items():
+            if kind not in registry.modalities:
+                known = ", ".join(registry.modalities)
+                raise UserError(
+                    f"{self.name}: {name} has the modality {hp.modality[name]!r}; use one of "
+                    f"{known}, or register your own with register_modality."
+                )
+        features = {}
+        for name, modality in sorted(self.oriented(self._stored).items()):
+            features[name] = modality.spec
+            if modality.holds_ids and modality.spec.vocab_size is None:
+                raise UserError(
+                    f"The problem {self.name} gives no vocabulary size for {name}. "
+                    f"Set defaults.vocab_size[{name!r}] in its `hparams` method."
+                )
         if "targets" not in features:
-            fix = (
-                "It has no inputs, so drop _rev." if self._was_reversed else "Set it in `hparams`."
-            )
+            fix = "It has no inputs, so drop _rev." if self.was_reversed else "Set it in `hparams`."
             raise UserError(f"The problem {self.name} has no modality for targets. {fix}")
+        for name, shape in self._found_shapes(data_dir, hparams).items():
+            features[name] = dataclasses.replace(features[name], shape=shape)
         return TaskSpec(
             features,
             loss_multiplier=float(hp.loss_multiplier),
@@ -376,35 +325,17 @@ class Problem:
             stop_at_eos=bool(hp.stop_at_eos),
         )
 
-    def _feature_spec(self, name: str, modality: Any, hp: HParams) -> FeatureSpec:
-        kind = _name_of(modality)
-        if kind not in registry.modalities:
-            raise UserError(
-                f"{self.name}: {name} has the modality {modality!r}; use one of "
-                f"{', '.join(registry.modalities)}, or register your own with register_modality."
-            )
-        size = hp.vocab_size.get(name) or vocab_size_of(hp.vocabulary.get(name))
-        if registry.modality(kind).holds_ids and size is None:
-            raise UserError(
-                f"The problem {self.name} gives no vocabulary size for {name}. "
-                f"Set defaults.vocab_size[{name!r}] in its `hparams` method."
-            )
-        return FeatureSpec(kind, None if size is None else int(size), registry.modality(kind).shape)
+    def _found_shapes(self, data_dir: PathLike, hparams: Any) -> Mapping[str, tuple[Any, ...]]:
+        """The shapes that depend on the data, rather than on a feature's modality."""
+        return {}
 
     # The generated data.
 
-    def split_files(self, data_dir: PathLike, split: str) -> list[str]:
-        """The split's shards, checked to be whole; none if the problem has no such split."""
-        return data_folder.split_files(self, os.fspath(data_dir), split)
-
     def split_stats(self, data_dir: PathLike, split: str) -> dict[str, Any] | None:
         """`examples`, and length histograms in `longest` and `features`; None for T2T's data."""
-        stats = data_folder.split_stats(self, os.fspath(data_dir), split)
+        label, manifest = data_folder.split_label(split), data_folder.read_manifest(self, data_dir)
+        stats = manifest.stats(label) if manifest and label in manifest.splits else None
         return stats and {**stats, "features": self.oriented(stats["features"])}
-
-    def data_identity(self, data_dir: PathLike) -> dict[str, Any]:
-        """A few JSON values that change when the data does."""
-        return data_folder.data_identity(self, os.fspath(data_dir))
 
     def decode_example(self, serialized_example: Any) -> dict[str, Any]:
         fields, decoders = self.example_reading_spec()
@@ -415,7 +346,29 @@ class Problem:
 
     def parse_records(self, serialized: Any, mode: str, hparams: Any) -> Any:
         """A Dataset of serialized Examples, in order, as preprocessed dicts of tensors."""
-        return example_parsing.parse_records(self, serialized, mode, hparams)
+        return self._parsed(serialized, mode, hparams, preprocess=True)
+
+    def _parsed(self, serialized: Any, mode: str, hparams: Any, preprocess: bool) -> Any:
+        tf = example_parsing.tensorflow()
+        plain = tf.autograph.experimental.do_not_convert  # Plug-ins were written without AutoGraph.
+        if self.was_reversed:
+            # Preprocessing comes before `_rev`, but the limits are about what the model sees.
+            hparams, names = hparams.copy(), ("max_input_seq_length", "max_target_seq_length")
+            limits = [hparams.get(name, 0) for name in names]
+            hparams.max_target_seq_length, hparams.max_input_seq_length = limits
+
+        def parse(index: Any, record: Any) -> Any:
+            example: Any = self.decode_example(record)
+            if preprocess:
+                with example_seeds.for_example(index):
+                    example = self.preprocess_example(example, mode, hparams)
+            is_several = isinstance(example, tf.data.Dataset)
+            return example.map(plain(self.oriented)) if is_several else self.oriented(example)
+
+        examples = serialized.enumerate().map(plain(parse))
+        if isinstance(examples.element_spec, tf.data.DatasetSpec):
+            return examples.flat_map(plain(lambda several: several))
+        return examples
 
     def dataset(
         self,
@@ -448,7 +401,7 @@ class Problem:
         shuffles = is_training if shuffle_files is None else shuffle_files
         lengths = self.clip_lengths(hparams) if preprocess else None
         records = example_parsing.read_shards(paths, shuffles, None if lengths else num_threads)
-        examples = example_parsing.parse_records(self, records, mode, hparams, preprocess)
+        examples = self._parsed(records, mode, hparams, preprocess)
         if lengths:
             examples = example_parsing.clips(examples, lengths)
         examples = examples.take(max_records)
@@ -457,9 +410,24 @@ class Problem:
         return examples.prefetch(output_buffer_size) if output_buffer_size else examples
 
 
-def _name_of(modality: Any) -> str:
-    """A problem gives a modality by its name or by its class."""
-    return modality if isinstance(modality, str) else str(getattr(modality, "name", modality))
+def _known_features(described: HParams, encoders: Mapping[str, Any]) -> TaskSpec:
+    """Without any whose modality is not registered, of which `task_spec` tells."""
+    features = {}
+    kinds = _modality_names(described.modality or dict.fromkeys(encoders, ModalityType.SYMBOL))
+    for name, kind in kinds.items():
+        if kind in registry.modalities:
+            size = described.vocab_size.get(name) or vocab_size_of(encoders.get(name))
+            features[name] = FeatureSpec(kind, size and int(size), registry.modality(kind).shape)
+    return TaskSpec(features)
+
+
+def _modality_names(given: Mapping[str, Any]) -> dict[str, str]:
+    """A problem gives each feature's modality by its name or by its class."""
+    return {
+        feature: kind if isinstance(kind, str) else str(getattr(kind, "name", kind))
+        for feature, kind in given.items()
+        if not feature.endswith(("_segmentation", "_position"))
+    }
 
 
 def _opposite(feature: str) -> str:

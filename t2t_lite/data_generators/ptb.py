@@ -1,6 +1,5 @@
 """The Penn Treebank language-modelling text, as Mikolov prepared it."""
 
-import collections
 import logging
 import os
 from collections.abc import Iterable, Iterator
@@ -10,7 +9,7 @@ from t2t_lite.data_generators.problem import DatasetSplit
 from t2t_lite.data_generators.text_problems import Text2SelfProblem, VocabType, txt_line_iterator
 from t2t_lite.readers import downloads
 from t2t_lite.utils import files, registry
-from t2t_lite.vocab import encoder_base, text_encoder
+from t2t_lite.vocab import encoder_base, text_encoder, tokenizer
 
 logger = logging.getLogger(__name__)
 
@@ -29,9 +28,8 @@ class LanguagemodelPtb10k(Text2SelfProblem):
     def generate_samples(self, data_dir: Any, tmp_dir: Any, dataset_split: Any) -> Iterable[Any]:
         path = os.path.join(data_dir, self.vocab_filename)
         if self.vocab_type == VocabType.TOKEN and not files.exists(path):
-            lines = self._lines(tmp_dir, "train")
-            counts = collections.Counter(word for line in lines for word in line.split())
-            self._store_words(sorted(counts, key=lambda word: (-counts[word], word))[:10_000], path)
+            words = tokenizer.commonest_first(self._lines(tmp_dir, "train"))
+            self._store_words(words[:10_000], path)
         part = "train" if dataset_split == DatasetSplit.TRAIN else "valid"
         return ({"targets": line} for line in self._lines(tmp_dir, part))
 

@@ -10,7 +10,8 @@ from t2t_lite.data_generators import data_folder, encoded_samples, example_parsi
 from t2t_lite.data_generators.encoded_samples import EncodedSamples, TextField
 from t2t_lite.data_generators.generation import manages_data
 from t2t_lite.data_generators.problem import DatasetSplit, Problem
-from t2t_lite.records import packing, writing
+from t2t_lite.modalities import symbols  # noqa: F401  (Looking for it would load every kind.)
+from t2t_lite.records import packing
 from t2t_lite.utils import errors, files, streams
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.features import ModalityType
@@ -54,6 +55,7 @@ class Text2TextProblem(Problem):
     approx_vocab_size: Any = 2**15
     oov_token: Any = None
     """The entry of a token vocabulary that stands for unknown words."""
+    _vocab_sources: Sequence[str] = ()  # The samples' texts, if not every feature is one.
     max_samples_for_vocab: Any = None
     max_subtoken_length: Any = 200
     """Subwords are shorter than this."""
@@ -86,23 +88,21 @@ class Text2TextProblem(Problem):
         if other := self.use_vocab_from_other_problem:
             return other.vocab_filename
         if self.vocab_type in (VocabType.SUBWORD, VocabType.SENTENCEPIECE):
-            return (
-                f"vocab.{self.dataset_filename()}.{int(self.approx_vocab_size)}.{self.vocab_type}"
-            )
+            size = int(self.approx_vocab_size)
+            return f"vocab.{self.dataset_filename()}.{size}.{self.vocab_type}"
         return f"vocab.{self.dataset_filename()}.{VocabType.TOKEN}"
 
     def generate_text_for_vocab(self, data_dir: Any, tmp_dir: Any) -> Iterable[str]:
-        return self._training_texts(self._sides(), data_dir, tmp_dir)
-
-    def _training_texts(self, names: Sequence[str], data_dir: Any, tmp_dir: Any) -> Iterator[str]:
-        """The named texts of the training samples. Nothing is read until they are needed."""
+        """The texts of the training samples. Nothing is read until they are needed."""
 
         def samples() -> Iterable[Any]:
             found = self.generate_samples(data_dir, tmp_dir, DatasetSplit.TRAIN)
             limit = self.max_samples_for_vocab
             return itertools.islice(found, int(limit)) if limit else found
 
-        return streams.deferred(samples, functools.partial(_texts, names))
+        return streams.deferred(
+            samples, functools.partial(_texts, self._vocab_sources or self._sides())
+        )
 
     def configure(
         self, options: Mapping[str, Any], remembered: Mapping[str, Any]
@@ -176,57 +176,51 @@ class Text2TextProblem(Problem):
         ]
         if not self.is_generate_per_split:
             paths = [(DatasetSplit.TRAIN, [path for _, own in paths for path in own])]
-        for split, split_paths in paths:
-            if split_paths:
+        for split, own in paths:
+            if own:
                 with errors.blaming(split=data_folder.split_label(split)):
-                    self._write(
-                        self.generate_encoded_samples(data_dir, tmp_dir, split), split_paths
-                    )
+                    self._write(self.generate_encoded_samples(data_dir, tmp_dir, split), own)
 
     def _write(self, examples: Iterable[Any], paths: Sequence[str]) -> None:
-        rows = encoded_samples.as_pending(examples)
         shuffled = not self.already_shuffled
-        writing.write_examples(rows, paths, shuffled=shuffled, rewrite=self._pack_fn())
+        encoded_samples.write(examples, paths, shuffled=shuffled, rewrite=self._pack_fn())
 
     def _pack_fn(self) -> Any:
         """A function that packs a shard's serialized examples, or None."""
+        return self._packer and functools.partial(packing.pack_records, self._packer)
+
+    def _maybe_pack_examples(self, generator: Iterable[Any]) -> Iterable[Any]:
+        return self._packer(generator) if self._packer else generator
+
+    @property
+    def _packer(self) -> Any:
         if not self.packed_length:
             return None
         return functools.partial(
-            packing.pack_records,
+            packing.pack_examples,
             has_inputs=bool(self.has_inputs),
             packed_length=self.packed_length,
             spacing=self.packed_spacing,
-        )
-
-    def _maybe_pack_examples(self, generator: Iterable[Any]) -> Iterable[Any]:
-        if not self.packed_length:
-            return generator
-        return packing.pack_examples(
-            generator,
-            self.has_inputs,
-            self.packed_length,
-            self.packed_spacing,
             chop_long_sequences=not self.has_inputs,
         )
 
+    @property
     def required_splits(self) -> set[str]:
         if type(self).generate_data is not Text2TextProblem.generate_data:
-            return super().required_splits()
+            return super().required_splits
         return {data_folder.split_label(s["split"]) for s in self.dataset_splits if s["shards"]}
 
     def max_length(self, model_hparams: Any) -> int:
         return self.packed_length or super().max_length(model_hparams)
 
     def feature_encoders(self, data_dir: Any) -> dict[str, Any]:
-        return dict.fromkeys(
-            self._sides(), self.get_or_create_vocab(data_dir, None, force_get=True)
-        )
+        encoder = self.get_or_create_vocab(data_dir, None, force_get=True)
+        return dict.fromkeys(self._sides(), encoder)
 
     def hparams(self, defaults: Any, unused_model_hparams: Any) -> None:
         defaults.stop_at_eos = True
         defaults.modality = dict.fromkeys(self._sides(), ModalityType.SYMBOL)
-        defaults.vocab_size = {name: self._encoders[name].vocab_size for name in self._sides()}
+        defaults.vocab_size = {name: self._encoders[name].vocab_size for name in defaults.modality}
         if self.vocab_type == VocabType.CHARACTER:
             defaults.loss_multiplier = 2.0
         for name in self._packing_features():

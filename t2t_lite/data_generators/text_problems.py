@@ -7,13 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from t2t_lite.data_generators import (
-    encoded_samples,
-    example_parsing,
-    generator_utils,
-    text_iterators,
-)
-from t2t_lite.data_generators.encoded_samples import EncodedSamples, TextField, field_of
+from t2t_lite.data_generators import example_parsing, generator_utils, text_iterators
+from t2t_lite.data_generators.encoded_samples import EncodedSamples, TextField, field_of, texts_of
 from t2t_lite.data_generators.problem import DatasetSplit, SpaceID
 from t2t_lite.data_generators.text_base import (
     Text2TextProblem,
@@ -34,7 +29,7 @@ from t2t_lite.data_generators.text_iterators import (
     txt_line_iterator,
 )
 from t2t_lite.readers.text_lines import read_lines
-from t2t_lite.utils import errors, files, registry
+from t2t_lite.utils import errors, files, registry, streams
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.features import ModalityType
 from t2t_lite.utils.jobs import current_job
@@ -86,8 +81,8 @@ class QuestionAndContext2TextProblem(Text2TextProblem):
     def additional_reserved_tokens(self) -> list[str]:
         return [self.QUESTION_SEPARATOR]
 
-    def generate_text_for_vocab(self, data_dir: Any, tmp_dir: Any) -> Iterable[str]:
-        return self._training_texts(["inputs", "context", "targets"], data_dir, tmp_dir)
+    def _sides(self) -> list[str]:
+        return ["inputs", "context", "targets"]
 
     def generate_encoded_samples(
         self, data_dir: Any, tmp_dir: Any, dataset_split: Any
@@ -101,24 +96,16 @@ class QuestionAndContext2TextProblem(Text2TextProblem):
         }
         return EncodedSamples(samples, fields)
 
-    def feature_encoders(self, data_dir: Any) -> dict[str, Any]:
-        encoders = super().feature_encoders(data_dir)
-        return {**encoders, "context": encoders["inputs"]}
-
     def hparams(self, defaults: Any, unused_model_hparams: Any) -> None:
         if self.packed_length:
             raise UserError(f"{self.name} cannot be packed, as that would lose its context.")
         super().hparams(defaults, unused_model_hparams)
-        defaults.modality["context"] = ModalityType.SYMBOL
-        defaults.vocab_size["context"] = self._encoders["context"].vocab_size
-
-    def example_reading_spec(self) -> tuple[dict[str, Any], Any]:
-        fields, decoders = super().example_reading_spec()
-        return fields | example_parsing.id_lists(["context"]), decoders
 
 
 class Text2ClassProblem(Text2TextProblem):
     """Classification. `generate_samples` yields {"inputs": text, "label": index}."""
+
+    _vocab_sources = ("inputs",)
 
     @property
     def num_classes(self) -> int:
@@ -127,25 +114,19 @@ class Text2ClassProblem(Text2TextProblem):
     def class_labels(self, data_dir: Any) -> list[str]:
         return [f"ID_{index}" for index in range(self.num_classes)]
 
-    def generate_text_for_vocab(self, data_dir: Any, tmp_dir: Any) -> Iterable[str]:
-        return self._training_texts(["inputs"], data_dir, tmp_dir)
-
     def _encoded(self, samples: Iterable[Any], encoder: Any) -> Iterable[Any]:
-        labelled = encoded_samples.converted(samples, _label_as_target)
+        labelled = streams.converted(samples, _label_as_target)
         return EncodedSamples(labelled, {"inputs": TextField(encoder)})
 
     def feature_encoders(self, data_dir: Any) -> dict[str, Any]:
-        return {
-            "inputs": self.get_or_create_vocab(data_dir, None, force_get=True),
-            "targets": text_encoder.ClassLabelEncoder(self.class_labels(data_dir)),
-        }
+        encoder = self.get_or_create_vocab(data_dir, None, force_get=True)
+        labels = text_encoder.ClassLabelEncoder(self.class_labels(data_dir))
+        return {"inputs": encoder, "targets": labels}
 
     def hparams(self, defaults: Any, unused_model_hparams: Any) -> None:
         defaults.modality = {"inputs": ModalityType.SYMBOL, "targets": ModalityType.CLASS_LABEL}
-        defaults.vocab_size = {
-            "inputs": self._encoders["inputs"].vocab_size,
-            "targets": self.num_classes,
-        }
+        input_size = self._encoders["inputs"].vocab_size
+        defaults.vocab_size = {"inputs": input_size, "targets": self.num_classes}
 
     def example_reading_spec(self) -> tuple[dict[str, Any], Any]:
         label = {"targets": example_parsing.fixed_length(1, "int64")}
@@ -195,14 +176,11 @@ class Text2RealProblem(Text2TextProblem):
     """Regression. `generate_samples` yields {"inputs": text, "targets": [float] * ntasks}."""
 
     ntasks: Any = 1
-
-    def generate_text_for_vocab(self, data_dir: Any, tmp_dir: Any) -> Iterable[str]:
-        return self._training_texts(["inputs"], data_dir, tmp_dir)
+    _vocab_sources = ("inputs",)
 
     def _encoded(self, samples: Iterable[Any], encoder: Any) -> Iterable[Any]:
-        return EncodedSamples(
-            encoded_samples.converted(samples, _real_targets), {"inputs": TextField(encoder)}
-        )
+        scored = streams.converted(samples, _real_targets)
+        return EncodedSamples(scored, {"inputs": TextField(encoder)})
 
     def feature_encoders(self, data_dir: Any) -> dict[str, Any]:
         encoder = self.get_or_create_vocab(data_dir, None, force_get=True)
@@ -210,10 +188,8 @@ class Text2RealProblem(Text2TextProblem):
 
     def hparams(self, defaults: Any, unused_model_hparams: Any) -> None:
         defaults.modality = {"inputs": ModalityType.SYMBOL, "targets": ModalityType.REAL_L2_LOSS}
-        defaults.vocab_size = {
-            "inputs": self._encoders["inputs"].vocab_size,
-            "targets": self.ntasks,
-        }
+        input_size = self._encoders["inputs"].vocab_size
+        defaults.vocab_size = {"inputs": input_size, "targets": self.ntasks}
         defaults.target_space_id = SpaceID.REAL
 
     def example_reading_spec(self) -> tuple[dict[str, Any], Any]:
@@ -316,6 +292,8 @@ class _ShardPerTask(Text2TextProblem):
 class DistributedText2TextProblem(_ShardPerTask):
     """Divides `input_files` among the shards. `generate_samples` also takes a task's files."""
 
+    generate_samples: Any
+
     def input_files(self, dataset_split: str = DatasetSplit.TRAIN) -> list[str]:
         raise UserError(f"The problem {self.name} needs an input_files method.")
 
@@ -326,18 +304,15 @@ class DistributedText2TextProblem(_ShardPerTask):
     def generate_text_for_vocab(self, data_dir: Any, tmp_dir: Any) -> Iterable[str]:
         tasks = (k for k, shard in enumerate(self._shards()) if shard[0] == DatasetSplit.TRAIN)
         paths = [path for task in tasks for path in self._task_id_to_input_files(task)]
-        samples = self._samples_of(data_dir, tmp_dir, DatasetSplit.TRAIN, paths)
+        samples = self.generate_samples(data_dir, tmp_dir, DatasetSplit.TRAIN, paths)
         for sample in itertools.islice(errors.guarded(samples, dict), self.max_samples_for_vocab):
-            yield from encoded_samples.texts_of(self._sides(), sample).values()
+            yield from texts_of(self._sides(), sample).values()
 
     def generate_encoded_samples(  # type: ignore[override]
         self, data_dir: Any, tmp_dir: Any, dataset_split: Any, input_files: Sequence[str]
     ) -> Iterable[Any]:
-        samples = self._samples_of(data_dir, tmp_dir, dataset_split, input_files)
+        samples = self.generate_samples(data_dir, tmp_dir, dataset_split, input_files)
         return self._encoded(samples, self.get_or_create_vocab(data_dir, tmp_dir))
-
-    def _samples_of(self, *arguments: Any) -> Iterable[Any]:
-        return self.generate_samples(*arguments)
 
     def _examples_of_task(self, data_dir: str, tmp_dir: str, task_id: int) -> Iterable[Any]:
         split, paths = self._shards()[task_id][0], self._task_id_to_input_files(task_id)

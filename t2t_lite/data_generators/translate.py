@@ -46,9 +46,8 @@ class TranslateProblem(Text2TextProblem):
     ) -> Iterable[Any]:
         tag = {DatasetSplit.TRAIN: "train", DatasetSplit.TEST: "test"}.get(dataset_split, "dev")
         datasets = self.source_data_files(dataset_split)
-        stem = compile_data(
-            tmp_dir, datasets, f"{self.name}-compiled-{tag}", self.datatypes_to_clean
-        )
+        name = f"{self.name}-compiled-{tag}"
+        stem = compile_data(tmp_dir, datasets, name, self.datatypes_to_clean)
         return custom_iterator(stem + ".lang1", stem + ".lang2")
 
     def generate_text_for_vocab(self, data_dir: Any, tmp_dir: Any) -> Iterable[str]:
@@ -98,11 +97,8 @@ def compile_data(
             for source, target in _pairs(tmp_dir, url, names):
                 first.write(source.encode() + b"\n")
                 second.write(target.encode() + b"\n")
-    stamp = {
-        "recipe": recipe,
-        "sources": manifest.fingerprints(log.paths, {}),
-        "log": log.to_json(),
-    }
+    sources = manifest.fingerprints(log.paths, {})
+    stamp = {"recipe": recipe, "sources": sources, "log": log.to_json()}
     files.write_json(stem + ".json", stamp)
     reading_log.replay(stamp["log"])
     return stem
@@ -119,10 +115,8 @@ def _pairs(tmp_dir: PathLike, url: str, names: Sequence[Any]) -> Iterator[Sequen
     if len(sides) != 2:
         raise UserError(f"Expected one source file and one target file, not {names}.")
     is_sgm = all(name.endswith("sgm") for name in names)
-    for _, pair in text_iterators.whole_rows(
-        sides, _segments if is_sgm else text_iterators.stripped
-    ):
-        yield pair
+    texts_of = _segments if is_sgm else text_iterators.stripped
+    yield from (pair for _, pair in text_iterators.whole_rows(sides, texts_of))
 
 
 def _segments(lines: Iterable[str]) -> Iterator[str]:

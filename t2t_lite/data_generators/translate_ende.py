@@ -45,9 +45,7 @@ class TranslateEndeMulti30k(Text2TextProblem):
 
     def generate_samples(self, data_dir: Any, tmp_dir: Any, dataset_split: Any) -> Iterable[Any]:
         names = (f"{_MULTI30K_STEMS[dataset_split]}.{language}.gz" for language in ("en", "de"))
-        source, target = (
-            downloads.maybe_download(tmp_dir, name, _MULTI30K_URL + name) for name in names
-        )
+        source, target = (downloads.maybe_download(tmp_dir, n, _MULTI30K_URL + n) for n in names)
         return text_iterators.whole_pairs(source, target)
 
 

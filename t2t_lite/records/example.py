@@ -4,13 +4,12 @@ Writing is by feature, a batch at a time, which is several times faster than bui
 Reading uses protobuf.
 """
 
-import dataclasses
 import functools
 import itertools
 import numbers
 from array import array
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -26,8 +25,7 @@ Value = array | bytes
 """A checked feature: an array of numbers, or the encoded body of a BytesList."""
 
 
-@dataclasses.dataclass
-class FeatureBatch:
+class FeatureBatch(NamedTuple):
     """One feature of a batch. Numbers are concatenated; bytes features are a `Value` each."""
 
     kind: str
@@ -41,20 +39,20 @@ class FeatureBatch:
 def checked_example(example: Any) -> dict[str, Value]:
     """A copy of a generator's dict of lists, in compact form."""
     if not isinstance(example, Mapping) or not example:
-        raise ExampleError(f"expected a dict of features, got {_shown(example)}")
+        raise ExampleError(f"expected a dict of features, got {shown(example)}")
     return {name: checked_value(name, values) for name, values in example.items()}
 
 
 def checked_value(name: Any, values: Any, allow_text: bool = False) -> Value:
     """As in T2T, a bare string is a list of characters; in `inputs` or `targets` it is a slip."""
     if not isinstance(name, str):
-        raise ExampleError(f"a feature's name must be a string, not {_shown(name)}")
+        raise ExampleError(f"a feature's name must be a string, not {shown(name)}")
     if isinstance(values, np.ndarray):
         values = values.ravel().tolist()
     elif not isinstance(values, list):
         is_text = isinstance(values, str) and name in ("inputs", "targets") and not allow_text
         if is_text or isinstance(values, Mapping) or not isinstance(values, Iterable):
-            raise ExampleError(f"the feature {name!r} must be a list, not {_shown(values)}")
+            raise ExampleError(f"the feature {name!r} must be a list, not {shown(values)}")
         values = list(values)
     if not values:
         raise ExampleError(f"the feature {name!r} is an empty list")
@@ -69,11 +67,11 @@ def checked_value(name: Any, values: Any, allow_text: bool = False) -> Value:
     except (TypeError, OverflowError, UnicodeError):
         raise ExampleError(
             f"the feature {name!r} must hold only 64-bit integers, only floats or only strings, "
-            f"not {_shown(values)}"
+            f"not {shown(values)}"
         ) from None
 
 
-def _shown(value: Any) -> str:
+def shown(value: Any) -> str:
     return f"{type(value).__name__} {value!r:.60}"
 
 
@@ -110,11 +108,14 @@ def serialize_batch(features: Mapping[str, FeatureBatch]) -> list[bytes]:
     return list(map(b"".join, zip(map(outer, total.tolist()), *parts, strict=True)))
 
 
+def columns(rows: Sequence[Mapping[str, Value]], first_index: int = 0) -> dict[str, FeatureBatch]:
+    names = set().union(*rows)
+    return {n: feature_batch(n, [row.get(n) for row in rows], first_index) for n in names}
+
+
 def serialize_examples(examples: Iterable[Mapping[str, Any]]) -> list[bytes]:
     rows = [checked_example(example) for example in examples]
-    names = set(itertools.chain.from_iterable(rows))
-    features = {name: feature_batch(name, [row.get(name) for row in rows], 0) for name in names}
-    return serialize_batch(features) if rows else []
+    return serialize_batch(columns(rows)) if rows else []
 
 
 def _bodies(batch: FeatureBatch) -> tuple[list[bytes], np.ndarray]:

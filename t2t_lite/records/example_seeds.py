@@ -20,7 +20,8 @@ _scope: ContextVar[_Scope | None] = ContextVar("example_seeds", default=None)
 
 
 @contextmanager
-def _using(seed: Any) -> Iterator[None]:
+def for_window(seed: Any) -> Iterator[None]:
+    """Around the building of a window's pipeline. `seed` is an int64 scalar."""
     token = _scope.set(None if seed is None else _Scope(seed))
     try:
         yield
@@ -28,15 +29,10 @@ def _using(seed: Any) -> Iterator[None]:
         _scope.reset(token)
 
 
-def for_window(seed: Any) -> Any:
-    """Around the building of a window's pipeline. `seed` is an int64 scalar."""
-    return _using(seed)
-
-
 def for_example(index: Any) -> Any:
     """Around the preprocessing of the window's record number `index`."""
     window = _scope.get()
-    return _using(None if window is None else window.seed + index)
+    return for_window(None if window is None else window.seed + index)
 
 
 def next_seed() -> Any:

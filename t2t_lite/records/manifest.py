@@ -5,20 +5,27 @@ It holds each split's statistics, and fingerprints of the files that the data wa
 
 import dataclasses
 import json
+import logging
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
 
 from t2t_lite.records import example
+from t2t_lite.records.tfrecord import DamagedDataError
 from t2t_lite.utils import files
 from t2t_lite.utils.errors import ExampleError, UserError
 from t2t_lite.utils.streams import batches
 
+logger = logging.getLogger(__name__)
+
 FORMAT_VERSION = 1
 MANIFEST_SUFFIX = ".manifest.json"
+NO_EXAMPLES = "the generator yielded no examples. Check its input files"
+_MANY_UNKNOWN = 0.1
 
 
 @dataclasses.dataclass
@@ -69,10 +76,7 @@ class Stats:
         for batch in batches(records, len):
             parsed = map(example.parse_example, batch)
             rows = [{n: example.checked_value(n, v) for n, v in p.items() if v} for p in parsed]
-            features = {
-                name: example.feature_batch(name, [row.get(name) for row in rows], stats.examples)
-                for name in set().union(*rows)
-            }
+            features = example.columns(rows, stats.examples)
             numbers = stats.examples + 1 + np.arange(len(rows))
             stats.add(cls.of_batch(features, numbers, np.ones(len(rows), bool)))
         return stats
@@ -93,6 +97,26 @@ class Stats:
                 ours.extremes = [min(both), max(both, key=lambda pair: (pair[0], -pair[1]))]
         return self
 
+    def check(self, id_counts: Mapping[str, int], heading: str) -> None:
+        """Raises for an id outside its vocabulary, and warns if many words are unknown."""
+        if not self.examples:
+            raise ExampleError(NO_EXAMPLES)
+        for name, feature in self.features.items():
+            size = id_counts.get(name)
+            if size and feature.kind != example.INT:
+                raise ExampleError(f"the feature {name!r} holds {feature.kind} values, not ids")
+            for id_, at in feature.extremes:
+                if size and not 0 <= id_ < size:
+                    ids = f"its vocabulary's ids run from 0 to {size - 1}. Mend the id or the size"
+                    raise ExampleError(f"the feature {name!r} holds the id {id_}, and {ids}", at)
+            words = sum((length - 1) * count for length, count in feature.lengths.items())
+            if feature.unknown > _MANY_UNKNOWN * words > 0:
+                logger.warning(
+                    f"{heading}: {min(1, feature.unknown / words):.0%} of the words in {name} are "
+                    "unknown to the vocabulary. Check that it has one token on each line, and that "
+                    "the text is cased and split as it expects."
+                )
+
     def to_json(self) -> dict[str, Any]:
         features: dict[str, Any] = {}
         for name, feature in sorted(self.features.items()):
@@ -107,8 +131,9 @@ def _histogram(lengths: np.ndarray) -> Counter[int]:
     return Counter(dict(zip(values.tolist(), counts.tolist(), strict=True)))
 
 
-def _sorted(histogram: Counter[int]) -> Any:
-    return dict(sorted(histogram.items()))
+def _sorted(histogram: Mapping[Any, int]) -> Any:
+    """In order of length, with the keys as numbers even if they come from JSON."""
+    return dict(sorted((int(length), count) for length, count in histogram.items()))
 
 
 def locate(path: str, folders: Mapping[str, str]) -> dict[str, Any]:
@@ -120,7 +145,7 @@ def locate(path: str, folders: Mapping[str, str]) -> dict[str, Any]:
     return {"folder": None, "path": path}
 
 
-def resolve_source(source: Mapping[str, Any], folders: Mapping[str, str]) -> str:
+def source_path(source: Mapping[str, Any], folders: Mapping[str, str]) -> str:
     return os.path.join(folders.get(source["folder"], ""), source["path"])
 
 
@@ -133,7 +158,7 @@ def fingerprints(paths: Iterable[str], folders: Mapping[str, str]) -> list[dict[
 
 def changed_sources(sources: Iterable[Mapping[str, Any]], folders: Mapping[str, str]) -> list[str]:
     """The files that differ from their fingerprints. A deleted one has not changed."""
-    found = ((resolve_source(source, folders), source) for source in sources)
+    found = ((source_path(source, folders), source) for source in sources)
     return [
         path
         for path, source in found
@@ -142,39 +167,30 @@ def changed_sources(sources: Iterable[Mapping[str, Any]], folders: Mapping[str, 
     ]
 
 
-class DamagedDataError(UserError):
-    """Data that is missing, unfinished or changed. Generating it again mends it."""
-
-
 @dataclasses.dataclass(frozen=True)
 class Manifest:
-    """docs/data.md describes each field."""
+    """docs/formats.md describes each field."""
 
     problem: str
     settings: dict[str, Any]
     options: dict[str, Any]
     task_spec: dict[str, Any] | None
-    vocabularies: dict[str, dict[str, Any]]
-    sources: list[dict[str, Any]]
-    dropped: list[dict[str, Any]]
-    splits: dict[str, dict[str, Any]]
+    vocabularies: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    sources: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    dropped: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    splits: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def read(cls, data_dir: files.PathLike, name: str) -> Self | None:
         path = manifest_path(data_dir, name)
         if not files.exists(path):
             return None
-        damaged = DamagedDataError(f"{path} is damaged. Run t2t-datagen to make the data again.")
-        try:
+        with suppress(json.JSONDecodeError, UnicodeError, KeyError, TypeError):
             stored = json.loads(files.read_bytes(path))
-            version = int(stored["format_version"])
-        except (ValueError, KeyError, TypeError):
-            raise damaged from None
-        files.check_format_version(path, version, FORMAT_VERSION)
-        try:
-            return cls(**{field.name: stored[field.name] for field in dataclasses.fields(cls)})
-        except KeyError:
-            raise damaged from None
+            if isinstance(version := stored["format_version"], int):
+                files.check_format_version(path, version, FORMAT_VERSION)
+                return cls(**{field.name: stored[field.name] for field in dataclasses.fields(cls)})
+        raise DamagedDataError(f"{path} is damaged. Run t2t-datagen to make the data again.")
 
     def write(self, data_dir: files.PathLike, name: str) -> None:
         stored = {"format_version": FORMAT_VERSION, **vars(self)}
@@ -184,17 +200,16 @@ class Manifest:
         """The split's count and histograms, keyed by int."""
         stored = self.splits[split]
         features = {
-            name: {**feature, "lengths": _by_int(feature["lengths"])}
+            name: {**feature, "lengths": _sorted(feature["lengths"])}
             for name, feature in stored["features"].items()
         }
-        longest = _by_int(stored["longest"])
+        longest = _sorted(stored["longest"])
         return {"examples": stored["examples"], "longest": longest, "features": features}
 
     def checked_shards(self, data_dir: files.PathLike, split: str, checksums: bool) -> list[str]:
         """The split's paths, once each has the recorded size and, if asked, checksum."""
-        paths = []
-        for shard in self.splits[split]["shards"]:
-            path = os.path.join(data_dir, shard["name"])
+        listed = {os.path.join(data_dir, s["name"]): s for s in self.splits[split]["shards"]}
+        for path, shard in listed.items():
             if not files.exists(path):
                 fault = "is missing"
             elif (size := files.size(path)) != shard["bytes"]:
@@ -202,10 +217,19 @@ class Manifest:
             elif checksums and files.sha256_file(path) != shard["sha256"]:
                 fault = "fails its checksum"
             else:
-                paths.append(path)
                 continue
             raise DamagedDataError(f"The shard {path} {fault}. Run t2t-datagen to mend it.")
-        return paths
+        return list(listed)
+
+    def learned_vocabularies(self, data_dir: files.PathLike) -> list[str]:
+        """Those that datagen made and nobody has touched since."""
+        return [
+            name
+            for name, recorded in self.vocabularies.items()
+            if recorded["learned"]
+            and files.exists(path := os.path.join(data_dir, name))
+            and files.sha256_file(path) == recorded["sha256"]
+        ]
 
     def check_vocabularies(self, data_dir: files.PathLike) -> None:
         for name, recorded in self.vocabularies.items():
@@ -223,7 +247,3 @@ class Manifest:
 
 def manifest_path(data_dir: files.PathLike, name: str) -> str:
     return os.path.join(data_dir, name + MANIFEST_SUFFIX)
-
-
-def _by_int(histogram: dict[Any, int]) -> dict[int, int]:
-    return {int(length): count for length, count in histogram.items()}

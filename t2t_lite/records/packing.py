@@ -1,6 +1,6 @@
 """Packs short examples into rows of up to a fixed length, for problems with `packed_length`."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from t2t_lite.records import example
 from t2t_lite.utils import streams
@@ -55,11 +55,8 @@ def _append(row: PackedRow, part: Mapping[str, Sequence[int]], spacing: int) -> 
         segments.extend(gap + [segment] * len(ids))
 
 
-def pack_records(
-    records: Iterable[bytes], has_inputs: bool, packed_length: int, spacing: int
-) -> Iterator[bytes]:
-    """`pack_examples` on serialized examples. Text without inputs is chopped to fit."""
-    examples = map(example.parse_example, records)
-    rows = pack_examples(examples, has_inputs, packed_length, spacing, 10, not has_inputs)
+def pack_records(pack: Callable[..., Iterable[PackedRow]], records: Iterable[bytes]) -> Iterator:
+    """Applies `pack` to serialized examples."""
+    rows = pack(map(example.parse_example, records))
     for batch in streams.batches(rows, lambda row: sum(map(len, row.values()))):
         yield from example.serialize_examples(batch)

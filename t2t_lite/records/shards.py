@@ -4,19 +4,19 @@ The shuffle is global, in bounded memory: each record gets a key and is sorted b
 only on the seed and the record's position, so the order is the same however the work is divided.
 """
 
-import dataclasses
 import hashlib
 import itertools
+import marshal
 import os
 import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import IO
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from t2t_lite.records import tfrecord
-from t2t_lite.records.manifest import Stats
+from t2t_lite.records.manifest import Stats, locate
 from t2t_lite.utils import files, streams
 from t2t_lite.utils.errors import ExampleError
 
@@ -54,16 +54,18 @@ def by_split(paths: Sequence[str]) -> list[list[str]]:
     return list(groups.values())
 
 
-@dataclasses.dataclass(frozen=True)
-class Shard:
+class Shard(NamedTuple):
     path: str
     examples: int
     bytes: int
     sha256: str
 
+    def to_json(self, data_dir: str) -> dict[str, Any]:
+        name = locate(files.absolute(self.path), {"data_dir": data_dir})["path"]
+        return {"name": name, "examples": self.examples, "bytes": self.bytes, "sha256": self.sha256}
 
-@dataclasses.dataclass(frozen=True)
-class Written:
+
+class Written(NamedTuple):
     """Shards of one split, with the statistics of their examples where those are known."""
 
     shards: list[Shard]
@@ -133,9 +135,9 @@ def write_sorted(
 def cut_by_shard(
     blocks: Iterable[KeyedRecords], num_shards: int
 ) -> Iterator[tuple[int, KeyedRecords]]:
-    """Sorted blocks, in pieces that each belong to one shard."""
+    """Sorted blocks, in pieces that each belong to one shard. Each takes an equal range of keys."""
     for keys, records in blocks:
-        shards = shard_of(keys, num_shards)
+        shards = ((keys >> 32) * num_shards >> 32).astype(np.int64)
         starts = np.flatnonzero(np.diff(shards, prepend=-1)).tolist()
         for start, stop in itertools.pairwise([*starts, len(records)]):
             yield int(shards[start]), (keys[start:stop], records[start:stop])
@@ -177,24 +179,13 @@ def ordered_keys(positions: np.ndarray, shards: np.ndarray, num_shards: int) -> 
     return (lowest << 32) + positions.astype(np.uint64)
 
 
-def shard_of(keys: np.ndarray, num_shards: int) -> np.ndarray:
-    """Each shard takes an equal range of keys."""
-    return ((keys >> 32) * num_shards >> 32).astype(np.int64)
-
-
-@dataclasses.dataclass(frozen=True)
-class _SpilledRecords:
-    offset: int
-    records: int
-
-
 class Sorter:
     """Sorts records by key. What exceeds MEMORY_BYTES goes to a nameless file, in sorted runs."""
 
     def __init__(self, spill_folder: str | None) -> None:
         self._spill_folder = spill_folder
-        self._spill: IO[bytes] | None = None
-        self._runs: list[list[_SpilledRecords]] = []
+        self._spill: Any = None
+        self._runs: list[list[int]] = []  # Where each block of a run starts and ends.
         self._held: list[KeyedRecords] = []
         self._held_bytes = 0
 
@@ -206,10 +197,9 @@ class Sorter:
 
     def sorted_blocks(self) -> Iterator[KeyedRecords]:
         if not self._runs:
-            yield from self._take_held()
-            return
+            return self._take_held()
         self._store_run()
-        yield from _merged([map(self._load, run) for run in self._runs])
+        return _merged(list(map(self._load_run, self._runs)))
 
     def close(self) -> None:
         if self._spill:
@@ -224,26 +214,22 @@ class Sorter:
                 yield keys[start : start + step], records[start : start + step]
 
     def _store_run(self) -> None:
-        run = []
         try:
-            if self._spill is None:
-                self._spill = tempfile.TemporaryFile(dir=self._spill_folder)  # noqa: SIM115
+            self._spill = self._spill or tempfile.TemporaryFile(dir=self._spill_folder)  # noqa: SIM115
+            self._runs.append([self._spill.tell()])
             for keys, records in self._take_held():
-                run.append(_SpilledRecords(self._spill.tell(), len(records)))
-                ends = np.cumsum([len(record) for record in records], dtype=np.uint64)
-                self._spill.write(b"".join([keys.tobytes(), ends.tobytes(), *records]))
+                self._spill.write(marshal.dumps((keys.tobytes(), records)))
+                self._runs[-1].append(self._spill.tell())
             self._spill.flush()
         except OSError as error:
             error.filename = self._spill_folder or tempfile.gettempdir()
             raise
-        self._runs.append(run)
 
-    def _load(self, stored: _SpilledRecords) -> KeyedRecords:
-        assert self._spill
-        self._spill.seek(stored.offset)
-        keys, ends = np.frombuffer(self._spill.read(16 * stored.records), np.uint64).reshape(2, -1)
-        blob = self._spill.read(int(ends[-1]))
-        return keys, [blob[a:b] for a, b in itertools.pairwise([0, *ends.tolist()])]
+    def _load_run(self, offsets: list[int]) -> Iterator[KeyedRecords]:
+        for start, stop in itertools.pairwise(offsets):
+            self._spill.seek(start)
+            keys, records = marshal.loads(self._spill.read(stop - start))
+            yield np.frombuffer(keys, np.uint64), records
 
 
 def sort_blocks(blocks: list[KeyedRecords]) -> KeyedRecords:

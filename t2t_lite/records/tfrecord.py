@@ -17,8 +17,8 @@ _TAIL_BYTES = 1 << 16
 _TRUSTED_LENGTH = 1 << 22
 
 
-class DamagedShardError(UserError):
-    """A record file that is cut short or fails a checksum."""
+class DamagedDataError(UserError):
+    """Data that is missing, unfinished, cut short or changed. Generating it again mends it."""
 
 
 def _masked(crc: Any) -> Any:
@@ -79,5 +79,5 @@ def check_ending(path: PathLike) -> None:
         pass
 
 
-def _damaged(path: PathLike, number: int, cause: str) -> DamagedShardError:
-    return DamagedShardError(f"{path}: record {number} {cause}. Run t2t-datagen to mend it.")
+def _damaged(path: PathLike, number: int, cause: str) -> DamagedDataError:
+    return DamagedDataError(f"{path}: record {number} {cause}. Run t2t-datagen to mend it.")

@@ -176,7 +176,16 @@ def make_folder(folder: PathLike) -> None:
 
 def move(source: PathLike, target: PathLike) -> None:
     """Moves a file or a folder; in one step, unless it is remote."""
-    _system(source).mv(source, target, recursive=not is_file(source))
+    if not _reads_as_pattern(source):
+        _system(source).mv(source, target, recursive=not is_file(source))
+    elif is_file(source):
+        _system(source).cp_file(source, target)
+        remove(source)
+    else:
+        make_folder(target)
+        for name in names_in(source):
+            move(f"{source}/{name}", f"{target}/{name}")
+        remove_folder(source)
 
 
 def remove(path: PathLike) -> None:
@@ -187,4 +196,15 @@ def remove(path: PathLike) -> None:
 
 def remove_folder(folder: PathLike) -> None:
     with suppress(FileNotFoundError):
-        _system(folder).rm(folder, recursive=True)
+        if not _reads_as_pattern(folder):
+            _system(folder).rm(folder, recursive=True)
+            return
+        for path in (f"{folder}/{name}" for name in names_in(folder)):
+            (remove if is_file(path) else remove_folder)(path)
+        if exists(folder):  # In a bucket, it went with its last file.
+            _system(folder).rmdir(folder)
+
+
+def _reads_as_pattern(path: PathLike) -> bool:
+    """fsspec's `mv` and `rm` would take this name to mean other files."""
+    return is_remote(path) and local_glob.has_magic(os.fspath(path))

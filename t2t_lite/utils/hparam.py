@@ -13,6 +13,7 @@ from t2t_lite.utils.errors import UserError, did_you_mean
 _NEXT_ASSIGNMENT = re.compile(r",\s*(?=[A-Za-z_][\w.]*(?:\[\d+\])?\s*=)")
 _ASSIGNMENT = re.compile(r"\s*([A-Za-z_][\w.]*)(?:\[(\d+)\])?\s*=(.*)", re.DOTALL)
 _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
+_CONSTANTS = {"None": None, "true": True, "True": True, "false": False, "False": False}
 _KIND_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
 
@@ -185,6 +186,4 @@ def _guessed(text: str) -> Any:
             return kind(text)
         except ValueError:
             continue
-    return {"None": None, "true": True, "True": True, "false": False, "False": False}.get(
-        text, text
-    )
+    return _CONSTANTS.get(text, text)

@@ -38,7 +38,9 @@ class Cluster(Protocol):
 
     def count_words(self, tasks: list[Task], count: Callable[..., Any]) -> dict[bytes, int]: ...
 
-    def write_examples(self, examples: Any, plan: Any, limit: int | None, rewrite: Any) -> list: ...
+    def write_examples(
+        self, rows: Any, encoders: Any, plan: Any, limit: Any, rewrite: Any
+    ) -> list: ...
 
 
 @dataclasses.dataclass

@@ -5,6 +5,8 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from t2t_lite.utils import errors
+
 Task = Callable[[], Iterable[Any]]
 Stage = Callable[[Iterable[Any]], Iterator[Any]]
 
@@ -68,8 +70,9 @@ def deferred(make: Callable[[], Iterable[Any]], stage: Stage) -> Splittable:
     return Splittable(plan, lambda: stage(items()))
 
 
-def through(items: Iterable[Any], stage: Stage) -> Iterator[Any]:
-    """`stage(items)`, still splittable if `items` is. The stage must treat each item alone."""
+def converted(items: Iterable[Any], convert: Callable[[Any], Any]) -> Iterator[Any]:
+    """`map(convert, items)`, with faults located, and still splittable if `items` is."""
+    stage = functools.partial(errors.guarded, convert=convert)
     return deferred(lambda: items, stage) if isinstance(items, Splittable) else stage(items)
 
 

@@ -1,7 +1,8 @@
 """What all encoders share. Import these names from `text_encoder`."""
 
-from collections.abc import Container, Iterable, Mapping, Sequence
-from typing import Any, Self
+import os
+from collections.abc import Container, Iterable, Sequence
+from typing import Any
 
 from t2t_lite.utils import files
 from t2t_lite.utils.errors import UserError
@@ -43,12 +44,14 @@ def write_vocabulary(path: PathLike, content: bytes) -> None:
     files.write_bytes(path, content)
 
 
-def check_vocabulary_exists(path: PathLike) -> None:
+def existing(path: PathLike) -> str:
+    """The path of a vocabulary file, once it is known to be there."""
     if not files.exists(path):
         raise UserError(
             f"There is no vocabulary file {path}. Check --data_dir, and run t2t-datagen first. "
             "A token vocabulary is a file that you supply, with one token on each line."
         )
+    return os.fspath(path)
 
 
 class TextEncoder:
@@ -87,12 +90,6 @@ class TextEncoder:
 
     def stored_form(self) -> StoredForm:
         return {"num_reserved_ids": self._num_reserved_ids}, None
-
-    @classmethod
-    def from_stored(cls, settings: Mapping[str, Any], path: str | None) -> Self:
-        """An encoder with a vocabulary file takes its path first."""
-        arguments: list[Any] = [path] if path else []
-        return cls(*arguments, **settings)
 
     def _stripped(self, ids: Iterable[int], strip: bool) -> list[int]:
         plain = [int(id_) for id_ in ids]

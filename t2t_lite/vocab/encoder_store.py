@@ -1,6 +1,7 @@
 """Encoders as JSON and vocabulary files, so that a run folder can keep its own.
 
-A new kind of encoder needs `stored_form` and a row in KINDS.
+A new kind of encoder needs a row in KINDS, and a `stored_form` that gives its constructor's
+arguments. If it has a vocabulary file, the constructor takes that first.
 """
 
 import hashlib
@@ -17,7 +18,7 @@ from t2t_lite.vocab.dialog_encoder import DialogEncoder
 from t2t_lite.vocab.pretrained_encoder import PretrainedEncoder
 from t2t_lite.vocab.word_tags import TagEncoder
 
-KINDS: dict[str, type[text_encoder.TextEncoder]] = {
+KINDS: dict[str, Any] = {
     "numbers": text_encoder.TextEncoder,
     "bytes": text_encoder.ByteTextEncoder,
     "subwords": text_encoder.SubwordTextEncoder,
@@ -57,11 +58,8 @@ def describe(encoders: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, byt
         entry["settings"], content = _stored_form(encoder)
         if content is not None:
             name = os.path.basename(encoder.filename or "")
-            name = (
-                name
-                if name.startswith("vocab") and name not in files
-                else f"vocab.{feature}.{kind}"
-            )
+            if not name.startswith("vocab") or name in files:
+                name = f"vocab.{feature}.{kind}"
             name = next((other for other in files if files[other] == content), name)
             files[name] = content
             entry |= {"file": name, "sha256": hashlib.sha256(content).hexdigest()}
@@ -105,7 +103,7 @@ def _from_stored(entry: Mapping[str, Any], path: str | None) -> text_encoder.Tex
     kind, settings = KINDS[entry["kind"]], entry["settings"]
     if kind is DialogEncoder:
         return DialogEncoder(_from_stored(settings, path), settings["max_turns"])
-    return kind.from_stored(settings, path)
+    return kind(path, **settings) if path else kind(**settings)
 
 
 def vocab_size_of(encoder: Any) -> int | None:

@@ -5,7 +5,6 @@ Those two trade places with the tokenizer's own padding and end tokens; every ot
 
 import functools
 import json
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -50,8 +49,7 @@ class PretrainedEncoder(encoder_base.TextEncoder):
 
     def __init__(self, filename: PathLike) -> None:
         super().__init__()
-        encoder_base.check_vocabulary_exists(filename)
-        self.filename = os.fspath(filename)
+        self.filename = encoder_base.existing(filename)
         self.content = files.read_bytes(filename)
         try:
             stored = json.loads(self.content)

@@ -9,7 +9,7 @@ import itertools
 import os
 import re
 from array import array
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -27,18 +27,6 @@ _MAX_CACHED_WORDS = 1 << 19
 _END_MARK = -1
 _ESCAPE = re.compile(r"\\(u|\\|[0-9]+;)")
 _UNDECODABLE = "\u3013"
-
-
-class _Memo(dict[Any, Any]):
-    """A cache whose hits, through `map(memo.__getitem__, keys)`, run no Python code."""
-
-    def __init__(self, compute: Callable[[Any], Any]) -> None:
-        super().__init__()
-        self._compute = compute
-
-    def __missing__(self, key: Any) -> Any:
-        value = self[key] = self._compute(key)
-        return value
 
 
 class SubwordTextEncoder(encoder_base.TextEncoder):
@@ -68,9 +56,8 @@ class SubwordTextEncoder(encoder_base.TextEncoder):
 
     def encode_batch(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """The ids of all texts, each followed by EOS, and how many belong to each."""
-        self._limit_caches()
         words, indexes = tokenizer.split_texts(texts)
-        packed = list(map(self._packed_ids.__getitem__, words))
+        packed = list(map(self._packed_ids, words))
         word_ids = np.frombuffer(b"".join(packed), np.intc)
         sizes = np.fromiter(map(len, packed), np.intp, len(packed)) // word_ids.itemsize
         lengths = sizes.take(indexes)
@@ -84,7 +71,7 @@ class SubwordTextEncoder(encoder_base.TextEncoder):
     def decode(self, ids: Any, strip_extraneous: bool = False) -> str:
         spelled = "".join(self.decode_list(self._stripped(ids, strip_extraneous)))
         words = filter(None, spelled.split(WORD_END))
-        return tokenizer.decode(map(_unescape, words))
+        return tokenizer.decode(_ESCAPE.sub(_unescaped, word) for word in words)
 
     def decode_list(self, ids: Sequence[int]) -> list[str]:
         return [self._subtoken_id_to_subtoken_string(id_) for id_ in ids]
@@ -98,7 +85,7 @@ class SubwordTextEncoder(encoder_base.TextEncoder):
         reserved_tokens: Sequence[str] | None = None,
     ) -> Self:
         """Learns about `target_size` subwords from texts."""
-        texts = streams.through(generator, checked_texts)
+        texts = streams.converted(generator, checked_text)
         with errors.blaming(split="train"):
             counts = subword_learning.count_corpus(texts)
         return cls.build_to_target_size(
@@ -155,8 +142,7 @@ class SubwordTextEncoder(encoder_base.TextEncoder):
         self._set_subwords(self._all_subtoken_strings)
 
     def _load_from_file(self, filename: PathLike) -> None:
-        encoder_base.check_vocabulary_exists(filename)
-        lines = [line.rstrip() for line in read_lines(filename, "utf-8")]
+        lines = [line.rstrip() for line in read_lines(encoder_base.existing(filename), "utf-8")]
         while lines and not lines[-1]:
             lines.pop()
         if not lines:
@@ -169,20 +155,11 @@ class SubwordTextEncoder(encoder_base.TextEncoder):
         self._alphabet = set("".join(subwords) + ESCAPE_CHARACTERS)
         # The longest subword with each two-letter start bounds the search for a match.
         self._longest = {text[:2]: len(text) for text in sorted(subwords, key=len)}
-        self._ids = _Memo(self._word_ids)
-        self._packed_ids = _Memo(self._pack_word)
-
-    def _limit_caches(self) -> None:
-        for cache in (self._ids, self._packed_ids):
-            if len(cache) > _MAX_CACHED_WORDS:
-                # The oldest entries are mostly the common words.
-                oldest = dict(itertools.islice(cache.items(), _MAX_CACHED_WORDS // 2))
-                cache.clear()
-                cache.update(oldest)
+        self._ids = functools.lru_cache(_MAX_CACHED_WORDS)(self._word_ids)
+        self._packed_ids = functools.lru_cache(_MAX_CACHED_WORDS)(self._pack_word)
 
     def _tokens_to_subtoken_ids(self, tokens: Iterable[str]) -> list[int]:
-        self._limit_caches()
-        return list(itertools.chain.from_iterable(map(self._ids.__getitem__, tokens)))
+        return list(itertools.chain.from_iterable(map(self._ids, tokens)))
 
     def _subtoken_id_to_subtoken_string(self, subtoken: int) -> str:
         return self._all_subtoken_strings[subtoken] if 0 <= subtoken < self.vocab_size else ""
@@ -240,20 +217,12 @@ def checked_text(text: Any, name: str = "a text for the vocabulary") -> str:
     return native_to_unicode(text)
 
 
-checked_texts = functools.partial(errors.guarded, convert=checked_text)
-
-
 def _escape(word: str, alphabet: set[str]) -> str:
     if not word.isalnum():
         word = escape_reserved(word)
     if not alphabet.issuperset(word):
         word = "".join(c if c in alphabet else f"\\{ord(c)};" for c in word)
     return word + WORD_END
-
-
-def _unescape(word: str) -> str:
-    """Takes a word without its WORD_END."""
-    return _ESCAPE.sub(_unescaped, word)
 
 
 def _unescaped(match: re.Match[str]) -> str:

@@ -224,20 +224,12 @@ class SubwordLearner:
         text = WORD_END.join([*escaped, ""])
         symbol_of = np.zeros(self._alphabet[-1] + 1, np.min_scalar_type(len(self._alphabet)))
         symbol_of[self._alphabet] = np.arange(len(self._alphabet))
-        symbols, end_symbol = (
-            symbol_of[tokenizer.code_points(text)],
-            int(symbol_of[ord(WORD_END)]),
-        )
+        symbols, end_symbol = symbol_of[tokenizer.code_points(text)], int(symbol_of[ord(WORD_END)])
         ends = np.flatnonzero(symbols == end_symbol) + 1
         weights = np.fromiter(word_counts.values(), np.float64, len(word_counts))
-        self._words = Words(
-            symbols,
-            len(self._alphabet),
-            end_symbol,
-            starts=np.concatenate([[0], ends])[:-1],
-            ends=ends,
-            weights=weights * (self._max_depth > 0),
-        )
+        weights *= self._max_depth > 0
+        starts = np.concatenate([[0], ends])[:-1]
+        self._words = Words(symbols, len(self._alphabet), end_symbol, starts, ends, weights)
         self._reserved_matches = _match_lengths(text, self._reserved)
         self._trie: SubstringTrie | None = None
 
@@ -298,9 +290,8 @@ class SubwordLearner:
         trie = self._trie_for(min_count, floor)
         size = self._words.num_symbols
         # In the first round every position is a cut.
-        counts = trie.totals - np.bincount(
-            trie.parents[size:], trie.totals[size:], len(trie.totals)
-        )
+        extended = np.bincount(trie.parents[size:], trie.totals[size:], len(trie.totals))
+        counts = trie.totals - extended
         kept = _keep_frequent(trie, counts, min_count)
         for _ in range(self._rounds - 1):
             counts = self._count_at_cuts(trie, kept)

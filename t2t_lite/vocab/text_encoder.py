@@ -12,7 +12,7 @@ import numpy as np
 from t2t_lite.readers import pictures
 from t2t_lite.readers.text_lines import read_lines
 from t2t_lite.utils import files
-from t2t_lite.utils.errors import UserError, did_you_mean, require_extra
+from t2t_lite.utils.errors import UserError, did_you_mean, guarded, require_extra
 from t2t_lite.utils.features import EOS_ID, PAD_ID
 from t2t_lite.utils.files import PathLike
 from t2t_lite.utils.jobs import current_job
@@ -28,7 +28,7 @@ from t2t_lite.vocab.encoder_base import (
     native_to_unicode,
     strip_ids,
 )
-from t2t_lite.vocab.subword_encoder import SubwordTextEncoder, checked_texts
+from t2t_lite.vocab.subword_encoder import SubwordTextEncoder, checked_text
 
 logger = logging.getLogger(__name__)
 
@@ -164,12 +164,8 @@ class TokenTextEncoder(TextEncoder):
         encoder_base.write_vocabulary(filename, self._file_content())
 
     def stored_form(self) -> StoredForm:
-        settings = {
-            "reverse": self._reverse,
-            "replace_oov": self._replace_oov,
-            "num_reserved_ids": self._num_reserved_ids,
-        }
-        return settings, self._file_content()
+        settings = {"reverse": self._reverse, "replace_oov": self._replace_oov}
+        return settings | super().stored_form()[0], self._file_content()
 
     def _file_content(self) -> bytes:
         return "".join(f"{self._id_to_token[i]}\n" for i in range(self.vocab_size)).encode()
@@ -180,8 +176,7 @@ class TokenTextEncoder(TextEncoder):
         return self._id_to_token.get(idx, f"ID_{idx}")
 
     def _init_vocab_from_file(self, filename: PathLike) -> None:
-        encoder_base.check_vocabulary_exists(filename)
-        tokens = [line.strip() for line in read_lines(filename, "utf-8")]
+        tokens = [line.strip() for line in read_lines(encoder_base.existing(filename), "utf-8")]
         self._init_vocab(tokens, add_reserved_tokens=False)
 
     def _init_vocab_from_list(self, vocab_list: Iterable[str]) -> None:
@@ -318,13 +313,13 @@ class SentencePieceEncoder(encoder_base.TextEncoder):
     def __init__(self, filename: PathLike | None = None, model: bytes | None = None) -> None:
         super().__init__()
         if filename is not None:
-            encoder_base.check_vocabulary_exists(filename)
-            self.filename, model = os.fspath(filename), files.read_bytes(filename)
+            self.filename = encoder_base.existing(filename)
+            model = files.read_bytes(filename)
         if not model:
             raise UserError(f"The SentencePiece model {filename or ''} is empty.")
-        self._model = model
+        self._model, library = model, require_extra("sentencepiece", "sentencepiece")
         try:
-            self._processor = _sentencepiece().SentencePieceProcessor(model_proto=model)
+            self._processor = library.SentencePieceProcessor(model_proto=model)
         except RuntimeError:
             raise UserError(f"{filename} is not a SentencePiece model.") from None
         if (self._processor.pad_id(), self._processor.eos_id()) != (PAD_ID, EOS_ID):
@@ -337,8 +332,8 @@ class SentencePieceEncoder(encoder_base.TextEncoder):
         cls, generator: Iterable[str], target_size: int, reserved_tokens: Sequence[str] = ()
     ) -> Self:
         """Learns BPE pieces from up to MAX_TRAINING_TEXTS texts, drawn with the job's seed."""
-        library, job, model = _sentencepiece(), current_job(), io.BytesIO()
-        texts = _sample(checked_texts(generator), random.Random(job.seed))
+        library, model = require_extra("sentencepiece", "sentencepiece"), io.BytesIO()
+        texts = _sample(guarded(generator, checked_text), random.Random(current_job().seed))
         if not texts:
             raise UserError("There is no text to learn a vocabulary from. Check the input files.")
         try:
@@ -392,10 +387,6 @@ class SentencePieceEncoder(encoder_base.TextEncoder):
 
     def stored_form(self) -> encoder_base.StoredForm:
         return {}, self._model
-
-
-def _sentencepiece() -> Any:
-    return require_extra("sentencepiece", "sentencepiece")
 
 
 def _sample(texts: Iterable[str], rng: random.Random) -> list[str]:

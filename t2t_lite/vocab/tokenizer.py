@@ -11,9 +11,9 @@ Letters and digits are those of Unicode 11, whatever this Python knows, as T2T's
 import collections
 import functools
 import itertools
-import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -31,9 +31,8 @@ _LOW_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
 
 @functools.cache
 def _alphanumeric_ranges() -> list[tuple[int, int]]:
-    path = os.path.join(os.path.dirname(__file__), "unicode11_alphanumeric.txt")
-    with open(path, encoding="ascii") as stream:
-        spans = [span.split("-") for span in stream.read().split()]
+    text = Path(__file__).with_name("unicode11_alphanumeric.txt").read_text("ascii")
+    spans = (span.split("-") for span in text.split())
     return [(int(first, 16), int(last, 16)) for first, last in spans]
 
 
@@ -73,7 +72,7 @@ def corpus_token_counts(
 ) -> collections.Counter[str]:
     """Word counts of files, from their stripped lines or else from each file as one text."""
     counts: collections.Counter[str] = collections.Counter()
-    numbered = itertools.islice(_matching_lines(text_filepattern), corpus_max_lines or None)
+    numbered = _matching_lines(text_filepattern, corpus_max_lines)
     for _, group in itertools.groupby(numbered, key=lambda item: item[0]):
         lines = (line for _, _, line in group)
         texts = map(str.strip, lines) if split_on_newlines else ["\n".join([*lines, ""])]
@@ -85,9 +84,7 @@ def corpus_token_counts(
 def vocab_token_counts(text_filepattern: str, max_lines: int | None) -> dict[str, int]:
     """Word counts from lines of the form `word,count`."""
     counts = {}
-    for path, number, line in itertools.islice(
-        _matching_lines(text_filepattern), max_lines or None
-    ):
+    for path, number, line in _matching_lines(text_filepattern, max_lines):
         word, comma, count = line.strip().rpartition(",")
         if comma and count.strip().isdecimal():
             counts[word] = int(count)
@@ -96,10 +93,16 @@ def vocab_token_counts(text_filepattern: str, max_lines: int | None) -> dict[str
     return counts
 
 
-def _matching_lines(pattern: str) -> Iterator[tuple[str, int, str]]:
-    for path in files.glob(pattern) or [pattern]:
-        for number, line in enumerate(read_lines(path), 1):
-            yield path, number, line
+def commonest_first(texts: Iterable[str]) -> list[str]:
+    """The distinct words between spaces."""
+    counts = collections.Counter(word for text in texts for word in text.split())
+    return sorted(counts, key=lambda word: (-counts[word], word))
+
+
+def _matching_lines(pattern: str, limit: int | None) -> Iterator[tuple[str, int, str]]:
+    paths = files.glob(pattern) or [pattern]
+    lines = ((path, *numbered) for path in paths for numbered in enumerate(read_lines(path), 1))
+    return itertools.islice(lines, limit or None)
 
 
 def split_texts(texts: Sequence[str]) -> tuple[list[bytes], np.ndarray]:

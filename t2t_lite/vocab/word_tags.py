@@ -1,7 +1,6 @@
 """From words to the ids that a tagger reads, and between tags and ids."""
 
 import dataclasses
-import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -22,8 +21,8 @@ class TagEncoder(encoder_base.TextEncoder):
     def __init__(self, tags: Sequence[str] = (), filename: PathLike | None = None) -> None:
         super().__init__(num_reserved_ids=1)
         if filename:
-            encoder_base.check_vocabulary_exists(filename)
-            self.filename, tags = os.fspath(filename), list(read_lines(filename, "utf-8"))
+            self.filename = encoder_base.existing(filename)
+            tags = list(read_lines(filename, "utf-8"))
         self.tags = list(tags)
         self._ids = {tag: id_ for id_, tag in enumerate(self.tags, 1)}
 

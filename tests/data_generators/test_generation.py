@@ -415,3 +415,18 @@ def test_a_data_folder_of_format_version_1_opens(run_command, tmp_path):
     ):
         outcome = run_command("t2t-inspect", f"--problem={problem}", f"--data_dir={folder}")
         assert outcome.status == 0 and shown in outcome.stdout, outcome.output
+
+
+@pytest.mark.parametrize("name", ["data", "data[1]"])
+def test_dataset_reads_a_remote_folder_as_it_does_a_local_one(name, tmp_path):
+    problem = toy(
+        lambda: ({"inputs": str(n), "targets": "x"} for n in range(200)),
+        _split_shards={"train": 2, "eval": 0},
+    )
+    read = []
+    for data_dir in (tmp_path, f"memory://{tmp_path}/{name}"):
+        generate(problem, data_dir)
+        generate(problem, data_dir, overwrite=True)
+        examples = registry.problem(problem).dataset("train", data_dir, shuffle_files=False)
+        read.append([example["inputs"].tolist() for example in examples.as_numpy_iterator()])
+    assert read[0] == read[1] and len(read[0]) == 200

@@ -47,7 +47,7 @@ def test_any_flipped_bit_or_cut_is_noticed(tmp_path):
     damaged = [whole[:i] + bytes([whole[i] ^ 4]) + whole[i + 1 :] for i in range(len(whole))]
     for content in [*damaged, *(whole[:end] for end in range(22, len(whole)))]:
         path.write_bytes(content)
-        with pytest.raises(tfrecord.DamagedShardError):
+        with pytest.raises(tfrecord.DamagedDataError):
             list(tfrecord.read_records(path))
 
 

@@ -70,3 +70,15 @@ def test_an_odd_local_name_means_itself(name, tmp_path, monkeypatch):
 def test_json_is_read_back_from_a_url(tmp_path):
     files.write_json(f"memory://{tmp_path}/a.json", ["é"])
     assert files.read_json(f"memory://{tmp_path}/a.json") == ["é"]
+
+
+def test_brackets_in_a_url_mean_themselves(tmp_path):
+    root = f"memory://{tmp_path}"
+    files.write_bytes(f"{root}/run1/in/a", b"a neighbour that the pattern matches")
+    files.write_bytes(f"{root}/run[1]/in/a", b"old")
+    files.write_bytes(f"{root}/run[1]/in/a", b"new")
+    files.move(f"{root}/run[1]/in", f"{root}/run[1]/out")
+    assert files.names_in(f"{root}/run[1]") == ["out"]
+    assert list(map(files.read_bytes, files.glob("*", f"{root}/run[1]/out"))) == [b"new"]
+    files.remove_folder(f"{root}/run[1]")
+    assert files.names_in(root) == ["run1"] and files.names_in(f"{root}/run1/in") == ["a"]
