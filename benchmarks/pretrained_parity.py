@@ -17,7 +17,7 @@ import numpy as np
 
 from t2t_lite.models.base import create_model
 from t2t_lite.runs import pretrained
-from t2t_lite.training import fine_tuning
+from t2t_lite.training import first_weights
 from t2t_lite.utils import model_hub
 from t2t_lite.utils.features import EOS_ID, FeatureSpec, ModalityType, TaskSpec
 from t2t_lite.utils.hparams_lib import create_hparams
@@ -68,7 +68,7 @@ def our_results(name: str, scratch: Path) -> list[tuple[list[int], np.ndarray]]:
     else:
         spec = TaskSpec({"inputs": symbols, "targets": FeatureSpec(ModalityType.TAG, 3)})
         model = create_model("transformer_encoder", hparams, spec)
-    fine_tuning.load_weights(model, name, {"inputs": encoder})
+    first_weights.load_pretrained(model, name, {"inputs": encoder})
     results = []
     for text in TEXTS:
         ids = encoder.encode(text) + [EOS_ID] * (not writes)

@@ -1,6 +1,7 @@
 """Training, evaluation and loading from Python. The commands call these too."""
 
 import contextlib
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from t2t_lite.inference.loading import open_run
 from t2t_lite.inference.predictor import Predictor
 from t2t_lite.runs.folder import local_folder
 from t2t_lite.training import experiment
-from t2t_lite.training.callbacks import Callback, TrainResult
+from t2t_lite.training.hooks import Callback, TrainResult
 from t2t_lite.training.settings import EVALUATION_SCHEDULES
 from t2t_lite.utils import console
 from t2t_lite.utils.errors import UserError
@@ -55,17 +56,14 @@ def train(
     if settings.get("schedule") in EVALUATION_SCHEDULES:
         raise UserError(f"The schedule {settings['schedule']} does not train. Call evaluate().")
     request = experiment.Request(problem, model, hparams_set, data_dir, hparams)
-    with _console(verbose):
+    with _console(verbose), contextlib.ExitStack() as held:
         import_usr_dir(usr_dir)
         # Mistakes are reported before TensorFlow loads, and before the folder is made.
-        before = experiment.folder_state(folder)
-        planned = experiment.plan_experiment(folder, request, settings)
-        from t2t_lite.training import assembly
+        plan = functools.partial(experiment.plan, folder, request, settings, held)
+        planned = plan()
+        from t2t_lite.training import loop
 
-        with assembly.hold_folder(folder):
-            if experiment.folder_state(folder) != before:
-                planned = experiment.plan_experiment(folder, request, settings)
-            return assembly.run_experiment(planned, callbacks)
+        return loop.train(planned, plan, callbacks)
 
 
 def evaluate(
@@ -92,9 +90,9 @@ def evaluate(
     request = experiment.Request(problem, model, hparams_set, data_dir, hparams)
     with _console(verbose):
         import_usr_dir(usr_dir)
-        from t2t_lite.training import stored_runs
+        from t2t_lite.training.evaluate_checkpoints import evaluate_run
 
-        return stored_runs.evaluate_run(folder, request, split, checkpoint, settings)
+        return evaluate_run(folder, request, split, checkpoint, settings)
 
 
 def _console(verbose: bool) -> contextlib.AbstractContextManager[None]:

@@ -72,25 +72,16 @@ def remove_debris(folder: Path) -> None:
 
 def saved_steps(folder: Path, up_to: float = float("inf")) -> list[int]:
     """The steps of the trainer's own checkpoints, oldest first; not those of averaged ones."""
-    steps = {weights.step_of(prefix): prefix for prefix in weights.list_checkpoints(folder)}
-    return [
-        step
-        for step in sorted(steps)
-        if step <= up_to and Path(f"{weights.checkpoint_prefix(folder, step)}.index").exists()
-    ]
+    present = weights.list_checkpoints(folder)
+    own = (p for p in present if p == weights.checkpoint_prefix(folder, weights.step_of(p)))
+    return [step for step in map(weights.step_of, own) if step <= up_to]
 
 
 def write_best(folder: Path, metric: str, minimize: bool, ranked: list[tuple[int, float]]) -> None:
     """`ranked` holds (step, value), best first."""
-    files.write_json(
-        folder / weights.BEST_FILE,
-        {
-            "format_version": weights.BEST_FORMAT_VERSION,
-            "metric": metric,
-            "minimize": minimize,
-            "checkpoints": [{"step": step, "value": value} for step, value in ranked],
-        },
-    )
+    stored = {"format_version": weights.BEST_FORMAT_VERSION, "metric": metric, "minimize": minimize}
+    checkpoints = [{"step": step, "value": value} for step, value in ranked]
+    files.write_json(folder / weights.BEST_FILE, stored | {"checkpoints": checkpoints})
 
 
 def prune(folder: Path, newest: int, keep_recent: int, keep_also: Collection[int] = ()) -> None:

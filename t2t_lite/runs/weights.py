@@ -160,6 +160,12 @@ def read_checkpoint(
                 raise
 
 
+def model_arrays(arrays: Arrays) -> Arrays:
+    """A checkpoint's weights, under the model's own names."""
+    own = (name for name in arrays if name.startswith(MODEL_PREFIX))
+    return {name.removeprefix(MODEL_PREFIX): arrays[name] for name in own}
+
+
 def as_prefix(path: files.PathLike) -> Path:
     """People often name one of a checkpoint's files instead of their prefix."""
     return Path(re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", str(path)))

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from t2t_lite.training.settings import Settings
 from t2t_lite.utils import process
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.tf_import import tf
@@ -111,22 +112,17 @@ class Devices:
             ) from error
 
 
-def limit_threads(intra_op: int, inter_op: int) -> None:
+def open_devices(settings: Settings, use_cluster: bool = True) -> Devices:
+    """Sets up the local devices and threads, and the cluster that TF_CONFIG describes, if any."""
     try:
-        if intra_op:
-            tf.config.threading.set_intra_op_parallelism_threads(intra_op)
-        if inter_op:
-            tf.config.threading.set_inter_op_parallelism_threads(inter_op)
+        if threads := settings.intra_op_parallelism_threads:
+            tf.config.threading.set_intra_op_parallelism_threads(threads)
+        if threads := settings.inter_op_parallelism_threads:
+            tf.config.threading.set_inter_op_parallelism_threads(threads)
     except RuntimeError:
-        logger.warning(
-            "TensorFlow has started already, so its numbers of threads stay as they are."
-        )
-
-
-def open_devices(worker_gpu: int, use_cluster: bool = True) -> Devices:
-    """Sets up `worker_gpu` local devices, and the cluster that TF_CONFIG describes, if any."""
+        logger.warning("TensorFlow has started already, so its numbers of threads stay.")
     cluster = cluster_place() if use_cluster else None
-    kind, count = _local_devices(worker_gpu, in_cluster=cluster is not None)
+    kind, count = _local_devices(settings.worker_gpu, in_cluster=cluster is not None)
     names = [f"{kind}:{i}" for i in range(count)]
     if cluster is not None:
         worker, workers = cluster

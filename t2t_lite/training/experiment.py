@@ -1,14 +1,20 @@
 """Works out what to train from what was asked for and what the run folder remembers."""
 
+import contextlib
 import dataclasses
+import functools
 import logging
-from collections.abc import Mapping
+import os
+import time
+import zlib
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from t2t_lite.data_generators import data_folder
 from t2t_lite.runs import foreign, weights
 from t2t_lite.runs.description import RunDescription, changes, hparams_changes, vocabulary_changes
-from t2t_lite.training import fine_tuning
+from t2t_lite.training.first_weights import fit_to_pretrained
 from t2t_lite.training.settings import Settings
 from t2t_lite.utils import files, hparams_lib, registry
 from t2t_lite.utils.errors import UserError
@@ -20,13 +26,8 @@ logger = logging.getLogger(__name__)
 _FILE = "training.json"
 _FORMAT_VERSION = 1
 _NAMES = ("problem", "model", "hparams_set", "data_dir")
-
-_UNCALLED_MEMBERS = (
-    "eval_hooks",
-    "decode_hooks",
-    "input_fn",
-    "preprocess",
-)
+_UNCALLED_MEMBERS = ("eval_hooks", "decode_hooks", "input_fn", "preprocess")
+_WATCHED_BYTES = 1 << 18
 
 # Hparams that say how to train, not what the weights mean. These may change between starts.
 _MAY_CHANGE_PREFIXES = (
@@ -48,22 +49,73 @@ class Request:
     hparams: str | Mapping[str, Any] | None = None
 
 
+class Data:
+    """A problem's data, locked against t2t-datagen until `held` ends, and watched for damage."""
+
+    def __init__(
+        self,
+        name: str,
+        data_dir: files.PathLike,
+        splits: Iterable[str],
+        hparams: HParams,
+        usr_dir: str | None,
+        held: contextlib.ExitStack,
+    ) -> None:
+        hparams_lib.check_for_training(hparams)
+        try:
+            self.problem = problem = registry.problem(name)
+        except UserError as error:
+            if usr_dir and not registry.loaded_usr_dirs:
+                raise UserError(f"{error} Add --t2t_usr_dir={usr_dir}.") from error
+            raise
+        self.folder = folder = files.absolute(data_dir)
+        held.enter_context(data_folder.reading(problem, folder))
+        # Missing data is the first thing to hear of.
+        self.shards = [path for split in splits for path in problem.split_files(folder, split)]
+        self.spec = problem.task_spec(folder, hparams)
+        self.encoders = problem.get_feature_encoders(folder)
+        self.described, self.vocabularies = encoder_store.describe(self.encoders)
+        self.identity = problem.data_identity(folder)
+        paths = [*self.shards, *(os.path.join(folder, name) for name in self.vocabularies)]
+        self._cached_mark, self._check_at = functools.cache(_mark), 0.0
+        self._marks = {path: self._mark(path) for path in filter(os.path.isfile, paths)}
+
+    def check(self, at_once: bool = False) -> None:
+        """Looks at the local files, in at most a thousandth of the time unless `at_once`."""
+        if (start := time.monotonic()) < self._check_at and not at_once:
+            return
+        for path, mark in self._marks.items():
+            if not os.path.isfile(path) or self._mark(path) != mark:
+                raise UserError(
+                    f"{path} was changed or deleted while it was in use. Put it back, or make "
+                    "the data again with t2t-datagen."
+                )
+        self._check_at = start + min(1000 * (time.monotonic() - start), 600)
+
+    def _mark(self, path: str) -> tuple[int, int]:
+        status = os.stat(path)
+        return self._cached_mark(path, status.st_size, status.st_mtime_ns)
+
+
+def _mark(path: str, size: int, changed_at: int) -> tuple[int, int]:
+    """A file that was only touched keeps its mark."""
+    with open(path, "rb") as stream:
+        return size, zlib.crc32(stream.read(_WATCHED_BYTES))
+
+
 @dataclasses.dataclass(frozen=True)
 class Experiment:
     folder: Path
     description: RunDescription
     settings: Settings
     overrides: dict[str, Any]
-    problem: Any
-    data_dir: str
-    encoders: Mapping[str, Any]
-    vocabulary_files: Mapping[str, bytes]
-    resumes: bool
+    data: Data
+    checkpoints: list[Path]  # With any, the run resumes.
 
     def write(self) -> None:
         """The description, training.json, and flags.txt, which `--flagfile` reads."""
         description = self.description
-        description.write(self.folder, self.vocabulary_files)
+        description.write(self.folder, self.data.vocabularies)
         stored = {"settings": self.settings.to_remember(), "hparams_overrides": self.overrides}
         files.write_json(self.folder / _FILE, {"format_version": _FORMAT_VERSION, **stored})
         flags = {name: getattr(description, name) for name in _NAMES}
@@ -72,11 +124,6 @@ class Experiment:
         flags |= vars(self.settings)
         with files.atomic_write(self.folder / "flags.txt") as stream:
             stream.writelines(f"--{name}={v}\n" for name, v in flags.items() if v is not None)
-
-
-def folder_state(folder: Path) -> Any:
-    """Changes when another trainer has saved in the folder."""
-    return weights.list_checkpoints(folder)
 
 
 def remembered(folder: Path) -> dict[str, Any]:
@@ -90,16 +137,9 @@ def remembered(folder: Path) -> dict[str, Any]:
     return stored
 
 
-def find_problem(name: str, earlier: RunDescription | None) -> Any:
-    try:
-        return registry.problem(name)
-    except UserError as error:
-        if earlier and earlier.usr_dir and not registry.loaded_usr_dirs:
-            raise UserError(f"{error} Add --t2t_usr_dir={earlier.usr_dir}.") from error
-        raise
-
-
-def plan_experiment(folder: Path, request: Request, given: Mapping[str, Any]) -> Experiment:
+def plan(
+    folder: Path, request: Request, given: Mapping[str, Any], held: contextlib.ExitStack
+) -> Experiment:
     """Reads the run folder and the data's description, and writes nothing."""
     if foreign.is_t2t_folder(folder):
         raise UserError(
@@ -107,18 +147,17 @@ def plan_experiment(folder: Path, request: Request, given: Mapping[str, Any]) ->
             f"and is left as it is. To train on from them, use a new --output_dir with "
             f"--warm_start_from={folder}."
         )
-    resumes = bool(weights.list_checkpoints(folder))
+    checkpoints = weights.list_checkpoints(folder)
     # An attempt that saved nothing is forgotten by a command that stands on its own.
     needed = ("problem", "data_dir") if given.get("pretrained") else _NAMES
-    starts_over = not resumes and all(getattr(request, name) for name in needed)
+    starts_over = not checkpoints and all(getattr(request, name) for name in needed)
     earlier = None
     if RunDescription.exists(folder) and not starts_over:
         earlier = RunDescription.read(folder)
     stored = remembered(folder) if earlier else {"settings": {}, "hparams_overrides": {}}
     settings = Settings.resolve(given, stored["settings"])
-    if idle := settings.idle(given):
-        logger.warning(idle)
-    if resumes and settings.pretrained != stored["settings"].get("pretrained"):
+    settings.warn_of_idle(given)
+    if checkpoints and settings.pretrained != stored["settings"].get("pretrained"):
         raise UserError(
             f"{folder} did not start from {settings.pretrained}. Use a new --output_dir."
         )
@@ -132,60 +171,32 @@ def plan_experiment(folder: Path, request: Request, given: Mapping[str, Any]) ->
         raise UserError(
             f"{folder} holds no run to resume, and a new run needs {', '.join(missing)}."
         )
-    data_dir = files.absolute(str(names["data_dir"]))
-    problem = find_problem(str(names["problem"]), earlier)
+    problem, model, hparams_set, data_dir = map(str, names.values())
     hparams, overrides = _hparams(request, earlier, stored["hparams_overrides"], architecture)
-    hparams_lib.check_for_training(hparams)
-    if uncalled := [name for name in _UNCALLED_MEMBERS if hasattr(problem, name)]:
-        logger.warning(
-            f"The problem's {', '.join(uncalled)}: t2t_lite never calls these TF1 hooks."
-        )
-    problem.split_files(data_dir, "train")  # Missing data is the first thing to hear of.
-    spec = problem.task_spec(data_dir, hparams)
-    encoders = problem.get_feature_encoders(data_dir)
-    described, vocabulary_files = encoder_store.describe(encoders)
+    usr_dir = [getattr(earlier, "usr_dir", None), *registry.loaded_usr_dirs][-1]
+    splits = ("train", "eval", "test") if settings.evaluates else ("train",)
+    data = Data(problem, data_dir, splits, hparams.freeze(), usr_dir, held)
+    if uncalled := ", ".join(name for name in _UNCALLED_MEMBERS if hasattr(data.problem, name)):
+        logger.warning(f"The problem's {uncalled}: t2t_lite never calls these TF1 hooks.")
+    of_data = data.spec, data.described, data.identity
     description = RunDescription(
-        str(names["problem"]),
-        str(names["model"]),
-        str(names["hparams_set"]),
-        hparams.freeze(),
-        spec,
-        described,
-        problem.data_identity(data_dir),
-        settings.random_seed,
-        data_dir,
-        registry.loaded_usr_dirs[-1]
-        if registry.loaded_usr_dirs
-        else getattr(earlier, "usr_dir", None),
+        problem, model, hparams_set, hparams, *of_data, settings.random_seed, data.folder, usr_dir
     )
-    if earlier and resumes:
+    if earlier and checkpoints:
         _compare(folder, earlier, description)
     kept = {name: value for name, value in stored["settings"].items() if name not in given}
     if kept := {name: value for name, value in kept.items() if getattr(settings, name) == value}:
         logger.info(f"As before: {' '.join(f'--{name}={value}' for name, value in kept.items())}")
-    return Experiment(
-        folder,
-        description,
-        settings,
-        overrides,
-        problem,
-        data_dir,
-        encoders,
-        vocabulary_files,
-        resumes,
-    )
+    return Experiment(folder, description, settings, overrides, data, checkpoints)
 
 
 def _fitted_to_pretrained(request: Request, settings: Settings) -> tuple[Request, dict[str, Any]]:
     if settings.warm_start_from:
         raise UserError("--pretrained and --warm_start_from both give first weights. Keep one.")
-    problem, data_dir = (
-        registry.problem(str(request.problem)),
-        files.absolute(str(request.data_dir)),
-    )
-    choice = fine_tuning.choose(str(settings.pretrained), problem, data_dir)
-    model, hparams_set = request.model or choice.model, request.hparams_set or choice.hparams_set
-    return dataclasses.replace(request, model=model, hparams_set=hparams_set), choice.architecture
+    data = registry.problem(str(request.problem)), files.absolute(str(request.data_dir))
+    model, hparams_set, architecture = fit_to_pretrained(str(settings.pretrained), *data)
+    model, hparams_set = request.model or model, request.hparams_set or hparams_set
+    return dataclasses.replace(request, model=model, hparams_set=hparams_set), architecture
 
 
 def _hparams(

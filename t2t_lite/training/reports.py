@@ -1,58 +1,58 @@
 """What a run tells: the console, train.log, history.jsonl, TensorBoard and curves.png."""
 
-import collections
 import contextlib
 import functools
 import logging
+import math
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from t2t_lite.evaluation.selection import decodes, metrics_in
 from t2t_lite.runs.events import EventWriter
 from t2t_lite.runs.history import History, Report
-from t2t_lite.training.curves import draw_curves
-from t2t_lite.utils import console
+from t2t_lite.utils import console, files
+from t2t_lite.utils.errors import UserError
 
 logger = logging.getLogger(__name__)
 
 _COLUMNS = ("loss", "perplexity", "accuracy", "accuracy_per_sequence")
+_COLOURS = {"train": "C0", "train_sample": "C2", "eval": "C1", "test": "C3"}
 _EARLIER_ROWS_SHOWN = 20
 _SECONDS_BETWEEN_CURVES = 60
 
 
-class _LogFileFormatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        label = "Warning: " if record.levelno >= logging.WARNING else ""
-        when = self.formatTime(record, "%Y-%m-%d %H:%M:%S")
-        return f"{when} {label}{console.printable(record.getMessage())}"
+class _LogFile(logging.Handler):
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        self._path = folder / "train.log"
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.add("Warning: " * (record.levelno >= logging.WARNING) + record.getMessage())
+
+    def add(self, text: str) -> None:
+        # A full disk or a deleted folder is reported by the next checkpoint or row.
+        with contextlib.suppress(OSError), open(self._path, "ab") as stream:
+            line = f"{time.strftime('%Y-%m-%d %H:%M:%S')} {console.printable(text)}\n"
+            stream.write(line.encode(errors="backslashreplace"))
 
 
 @contextlib.contextmanager
 def log_file(folder: Path) -> Iterator[None]:
     """Copies the library's messages, and the error that ends a run, to train.log."""
-    library = logging.getLogger("t2t_lite")
-    handler = logging.FileHandler(folder / "train.log", encoding="utf-8", errors="backslashreplace")
-    handler.setFormatter(_LogFileFormatter())
+    library, handler = logging.getLogger("t2t_lite"), _LogFile(folder)
     level = library.level
     library.setLevel(min(library.getEffectiveLevel(), logging.INFO))
     library.addHandler(handler)
     try:
         yield
     except Exception as error:
-        handler.handle(logging.makeLogRecord({"msg": f"Error: {error}", "levelno": logging.INFO}))
+        handler.add(f"Error: {error}")
         raise
     finally:
         library.removeHandler(handler)
         library.setLevel(level)
-        handler.close()
-
-
-def _log_to_file_only(text: str) -> None:
-    for handler in logging.getLogger("t2t_lite").handlers:
-        if isinstance(handler.formatter, _LogFileFormatter):
-            handler.handle(logging.makeLogRecord({"msg": text, "levelno": logging.INFO}))
 
 
 def _in_notebook() -> bool:
@@ -69,35 +69,12 @@ def status(loss: float | None, speed: float, epochs: float, skipped: int) -> str
     return f"loss {_number(loss)}, {speed:,.0f} tokens/s, epoch {epochs:.2f}, {skipped} skipped"
 
 
-class RunningAverages:
-    """Over the last few updates, for the progress bar."""
-
-    def __init__(self) -> None:
-        self._losses: collections.deque[float] = collections.deque(maxlen=20)
-        self._work: collections.deque[tuple[int, float]] = collections.deque(maxlen=20)
-
-    def add(self, loss: float | None, tokens: int, seconds: float) -> None:
-        self._work.append((tokens, seconds))
-        if loss is not None:
-            self._losses.append(loss)
-
-    @property
-    def loss(self) -> float | None:
-        return sum(self._losses) / len(self._losses) if self._losses else None
-
-    @property
-    def speed(self) -> float:
-        tokens, seconds = map(sum, zip(*self._work, strict=True))
-        return tokens / seconds
-
-
 def _table_line(cells: list[str]) -> str:
     widths = [8, 12, *(max(10, len(name)) for name in _COLUMNS)]
     return "  ".join(cell.rjust(width) for cell, width in zip(cells, widths, strict=True))
 
 
-def table_header() -> str:
-    return _table_line(["step", "split", *_COLUMNS])
+TABLE_HEADER = _table_line(["step", "split", *_COLUMNS])
 
 
 def table_row(row: Report) -> str:
@@ -126,23 +103,27 @@ class Reporter:
     def show_earlier_evaluations(self) -> None:
         rows = [row for row in self.history.rows() if row["split"] != "train"]
         if rows:
-            logger.info("\n".join([table_header(), *map(table_row, rows[-_EARLIER_ROWS_SHOWN:])]))
+            logger.info("\n".join([TABLE_HEADER, *map(table_row, rows[-_EARLIER_ROWS_SHOWN:])]))
             self._needs_header = False
 
     def report(self, row: Report) -> None:
-        self.history.append(row)
-        self._write_events(row)
+        try:
+            self.history.append(row)
+            self._write_events(row)
+        except OSError as error:
+            cause = f"Cannot write the reports in {self._folder}: {error.strerror}."
+            raise UserError(f"{cause} Check that its disk has room.") from error
         self._needs_curves = True
         if row["split"] == "train":
             facts = (row["loss"], row["target_tokens_per_second"], row["epoch"])
             line = f"step {row['step']}: {status(*facts, row['skipped_steps'])}"
-            (_log_to_file_only if self._has_bar else logger.info)(line)
+            (_LogFile(self._folder).add if self._has_bar else logger.info)(line)
             self._needs_header |= not self._has_bar
             return
         if self._has_bar and _in_notebook():
             print(file=sys.stderr)
         if self._needs_header:
-            logger.info(table_header())
+            logger.info(TABLE_HEADER)
             self._needs_header = False
         logger.info(table_row(row))
         if "bleu_signature" in row:
@@ -171,30 +152,55 @@ class Reporter:
     @contextlib.contextmanager
     def bar(self, total: int | None, completed: int) -> Iterator[Callable[[int, str], None]]:
         """A live bar on a terminal or in a notebook; elsewhere, a line every 30 seconds."""
-        self._has_bar = _in_notebook() or sys.stderr.isatty()
-        try:
-            if _in_notebook():
-                yield _NotebookBar(total)
-                print(file=sys.stderr)
-            else:
-                with console.progress("Training", total, completed) as update:
-                    yield update
-        finally:
-            self._has_bar = False
+        drawn_at = 0.0
+
+        def redraw_line(step: int, note: str) -> None:  # So a notebook needs no widget package.
+            nonlocal drawn_at
+            if time.monotonic() - drawn_at >= 0.5 or step == total:
+                drawn_at = time.monotonic()
+                bar = f"[{'#' * (20 * step // total):-<20}] {step}/{total}" if total else None
+                print(f"\r{bar or f'step {step}'} {note}   ", end="", file=sys.stderr, flush=True)
+
+        self._has_bar = _in_notebook() or bool(sys.stderr and sys.stderr.isatty())
+        if _in_notebook():
+            yield redraw_line
+            print(file=sys.stderr)
+        else:
+            with console.progress("Training", total, completed) as update:
+                yield update
+        self._has_bar = False
 
 
-class _NotebookBar:
-    """Notebooks redraw a line after a carriage return, and need no widget package for it."""
+def draw_curves(rows: Sequence[Report], title: str, path: Path) -> None:
+    from matplotlib.figure import Figure
 
-    def __init__(self, total: int | None) -> None:
-        self._total = total
-        self._drawn = 0.0
-
-    def __call__(self, step: int, note: str) -> None:
-        if time.monotonic() - self._drawn < 0.5 and step != self._total:
-            return
-        self._drawn = time.monotonic()
-        count = f"step {step}"
-        if self._total:
-            count = f"[{'#' * (20 * step // self._total):-<20}] {step}/{self._total}"
-        print(f"\r{count} {note}   ", end="", file=sys.stderr, flush=True)
+    evaluated = (name for row in rows if row["split"] != "train" for name in metrics_in(row))
+    names = list(dict.fromkeys(("loss", *evaluated, "learning_rate")))
+    names = [name for name in names if name != "neg_log_perplexity"]
+    names = [name for name in names if any(row.get(name) is not None for row in rows)]
+    if not names:
+        return
+    columns = min(3, len(names))
+    lines = math.ceil(len(names) / columns)
+    figure = Figure(figsize=(4.2 * columns, 2.9 * lines + 0.5))
+    figure.suptitle(title, parse_math=False)
+    for number, name in enumerate(names, 1):
+        axes = figure.add_subplot(lines, columns, number, title=name)
+        for split, colour in _COLOURS.items():
+            known = (row for row in rows if row["split"] == split and row.get(name) is not None)
+            points = {row["step"]: row[name] for row in known}
+            if steps := sorted(points):
+                marker = "o" if len(steps) < 30 else ""
+                values = [points[step] for step in steps]
+                axes.plot(steps, values, marker=marker, markersize=3, color=colour, label=split)
+        if name == "perplexity" and all((r.get(name) or 0) < 1e30 for r in rows):
+            axes.set_yscale("log")
+        axes.grid(alpha=0.3)
+        if number == 1:
+            axes.legend()
+        if number > len(names) - columns:
+            axes.set_xlabel("step")
+    height = figure.get_figheight()
+    figure.subplots_adjust(0.16 / columns, 0.5 / height, 0.98, 1 - 0.7 / height, 0.3, 0.35)
+    with files.atomic_write(path, "wb") as stream:
+        figure.savefig(stream, format="png", dpi=80)

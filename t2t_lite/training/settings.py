@@ -5,6 +5,7 @@ Unlike hparams they may change from one start of a run to the next.
 
 import dataclasses
 import functools
+import logging
 import math
 import os
 import typing
@@ -155,11 +156,15 @@ class Settings:
         """Patience and a named best metric mean nothing without evaluations, so they bring them."""
         return bool(self.eval_early_stopping_steps or self.best_metric)
 
-    def idle(self, given: Iterable[str]) -> str:
-        """A warning of those `given` that the other settings leave without effect, or ""."""
+    @property
+    def evaluates(self) -> bool:
+        return self.schedule != "train" or self.watches
+
+    def warn_of_idle(self, given: Iterable[str]) -> None:
+        """Of those `given`, which the other settings leave without effect."""
         changed = [name for name in given if getattr(self, name) != FIELDS[name].default]
-        found = [f"--{name} {why}" for name in changed if (why := self._why_idle(name))]
-        return f"These have no effect: {'; '.join(found)}." if found else ""
+        if found := [f"--{name} {why}" for name in changed if (why := self._why_idle(name))]:
+            logging.getLogger(__name__).warning(f"These have no effect: {'; '.join(found)}.")
 
     def _why_idle(self, name: str) -> str:
         shared = FIELDS[name].metadata.get("evaluation") or name == "schedule"
@@ -170,10 +175,8 @@ class Settings:
         elif self.schedule == "evaluate":
             used = shared and not name.endswith(("train_steps", "stopping_steps", "_minimize"))
         else:
-            evaluates = self.schedule != "train" or self.watches
-            used = (
-                evaluates or name.startswith(FOLLOWED) or not name.startswith(("eval_", "decode"))
-            )
+            of_evaluation = name.startswith(("eval_", "decode_")) and not name.startswith(FOLLOWED)
+            used = self.evaluates or not of_evaluation
         if not used:
             return f"with --schedule={self.schedule}"
         needed = _NEEDS.get(name)

@@ -18,9 +18,8 @@ import t2t_lite
 from t2t_lite.evaluation.selection import check_metric_name, decodes
 from t2t_lite.layers.common_hparams import Range, RangedHParams
 from t2t_lite.runs.folder import Lock, local_folder
-from t2t_lite.training.callbacks import DivergedError, TrainResult
-from t2t_lite.training.progress import Criterion
-from t2t_lite.training.settings import Settings
+from t2t_lite.training.checkpoints import Criterion
+from t2t_lite.training.hooks import DivergedError, TrainResult
 from t2t_lite.utils import registry
 from t2t_lite.utils.errors import UserError, require_extra
 from t2t_lite.utils.files import PathLike, check_format_version, read_json, write_json
@@ -51,15 +50,21 @@ def search(output_dir: PathLike, plan: Search, training: Mapping[str, Any]) -> T
     check_metric_name(criterion.metric, registry.problem(training["problem"]).all_metrics_fns)
     training = _with_evaluation(training, criterion)
     folder = local_folder(output_dir)
+    split = "test" if training.get("eval_use_test_set") else "eval"
     with Lock(folder):
         summary = _summary(folder, plan, criterion, ranges, training)
-        study = _open_study(optuna, folder, criterion)
+        study = _open_study(optuna, folder / "study.journal", criterion)
         trials = _trials(optuna, study, ranges, plan.max_trials, training.get("random_seed") or 0)
         try:
             for trial, outcome in _run_all(trials, folder, training, plan.parallel_trials):
                 if isinstance(outcome, TrainResult) and outcome.stop_reason.startswith("SIG"):
                     return outcome
-                _record(optuna, study, trial, outcome, criterion, training)
+                if isinstance(value := _value(outcome, criterion, split), str):
+                    logger.warning(f"Trial {trial + 1} failed: {value}")
+                    study.tell(trial, state=optuna.trial.TrialState.FAIL)
+                else:
+                    logger.info(f"Trial {trial + 1}: {criterion.metric} {value:.6g}")
+                    study.tell(trial, value)
                 write_json(folder / "search.json", summary | _results(study))
         finally:
             results = _results(study)
@@ -128,16 +133,13 @@ def _summary(
     return {"format_version": _FORMAT_VERSION, **summary}
 
 
-def _open_study(optuna: Any, folder: Path, criterion: Criterion) -> Any:
-    journal = optuna.storages.journal
-    path = folder / "study.journal"
+def _open_study(optuna: Any, path: Path, criterion: Criterion) -> Any:
     # The folder's lock is ours, so a lock on the journal is one that a kill left behind.
-    path.with_name(path.name + ".lock").unlink(missing_ok=True)
+    Path(f"{path}.lock").unlink(missing_ok=True)
+    storage = optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend(str(path)))
+    direction = "minimize" if criterion.minimize else "maximize"
     return optuna.create_study(
-        study_name="search",
-        storage=optuna.storages.JournalStorage(journal.JournalFileBackend(str(path))),
-        direction="minimize" if criterion.minimize else "maximize",
-        load_if_exists=True,
+        study_name="search", storage=storage, direction=direction, load_if_exists=True
     )
 
 
@@ -172,10 +174,6 @@ def _suggest(trial: Any, name: str, values: Range) -> Any:
     return value
 
 
-def _trial_folder(number: int) -> str:
-    return f"trial-{number + 1}"
-
-
 def _run_trial(
     folder: Path, values: Mapping[str, Any], training: Mapping[str, Any], usr_dirs: list[str]
 ) -> TrainResult | str:
@@ -196,7 +194,7 @@ def _run_all(
 ) -> Iterator[tuple[int, TrainResult | str]]:
     def arguments(number: int, values: dict[str, Any]) -> tuple[Any, ...]:
         logger.info(f"Trial {number + 1}: {spelled(values)}")
-        return folder / _trial_folder(number), values, training, registry.loaded_usr_dirs
+        return folder / f"trial-{number + 1}", values, training, registry.loaded_usr_dirs
 
     if parallel == 1:
         for number, values in trials:
@@ -221,30 +219,19 @@ def _run_all(
                 child.terminate()
 
 
-def _record(
-    optuna: Any,
-    study: Any,
-    number: int,
-    outcome: TrainResult | str,
-    criterion: Criterion,
-    training: Mapping[str, Any],
-) -> None:
-    if isinstance(outcome, TrainResult):
-        split = Settings(eval_use_test_set=bool(training.get("eval_use_test_set"))).watched_split
-        row = outcome.metrics.get(split, {})
-        if criterion.cost(row) < math.inf:
-            study.tell(number, row[criterion.metric])
-            logger.info(f"Trial {number + 1}: {criterion.metric} {row[criterion.metric]:.6g}")
-            return
-        outcome = f"its last evaluation has no finite {criterion.metric}."
-    logger.warning(f"Trial {number + 1} failed: {outcome}")
-    study.tell(number, state=optuna.trial.TrialState.FAIL)
+def _value(outcome: TrainResult | str, criterion: Criterion, split: str) -> float | str:
+    """The objective, or why the trial has none."""
+    if isinstance(outcome, str):
+        return outcome
+    if criterion.cost(row := outcome.metrics.get(split, {})) < math.inf:
+        return row[criterion.metric]
+    return f"its last evaluation has no finite {criterion.metric}."
 
 
 def _results(study: Any) -> dict[str, Any]:
     trials = [
         {
-            "folder": _trial_folder(trial.number),
+            "folder": f"trial-{trial.number + 1}",
             "hparams": trial.user_attrs["hparams"],
             "state": trial.state.name.lower(),
             "value": trial.value,

@@ -1,13 +1,17 @@
 """From a set's name and a user's overrides to the hparams of a run."""
 
 import fnmatch
+import logging
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from t2t_lite.utils import registry
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.hparam import HParams
+
+logger = logging.getLogger(__name__)
 
 LIMITS = {
     1_000: "num_*layers layer_sizes kernel_[hw]* *_kernel *_num_branches *_ratios video_num_*",
@@ -17,6 +21,11 @@ LIMITS = {
     4_194_304: "batch_size max_positions max_position_offset loss_chunk_size split_to_length",
 }
 """The most that a size may be: far above real use, so that only a slip is refused."""
+READ_LATER = (
+    *("eval_drop_long_sequences", "eval_run_autoregressive"),
+    *("sampling_method", "sampling_temp", "sampling_keep_top_k"),
+)
+"""Hparams of evaluation and decoding, which a run keeps although training may not read them."""
 _NOT_NEGATIVE = (
     *("min_length", "max_length", "clip_grad_norm", "weight_decay", "weight_noise"),
     *("grad_noise_scale", "optimizer_multistep_accumulate_steps", "loss_chunk_size"),
@@ -68,6 +77,41 @@ def check_for_training(hparams: HParams) -> None:
         raise UserError(
             "gpu_automatic_mixed_precision is not supported. Use activation_dtype=float16."
         )
+
+
+def warn_of_unread(hparams: HParams, hparams_set: str | None, overrides: Iterable[str]) -> None:
+    """Of the values that a user chose, by overrides or in a set of their own, and nothing read."""
+    chosen = {name: f"The override of {name}" for name in overrides if name in hparams}
+    if hparams_set in registry.hparams_sets:
+        chosen = {n: f"{hparams_set}'s {n}" for n in _own_choices(str(hparams_set))} | chosen
+    read = [name for name in hparams.values() if not hparams.unread([name])]
+    for name in hparams.unread(chosen):
+        if name in READ_LATER:
+            continue
+        why = "this model, problem and optimizer do not use it" if hparams_set else "it is not read"
+        family = re.search("^learning_rate|dropout$", name)
+        if family and (used := [other for other in read if family[0] in other]):
+            why = f"this run reads {', '.join(sorted(used))}"
+        elif name == "pack_dataset":
+            why = "examples are packed whenever the model allows; see --pack_examples"
+        logger.warning(f"{chosen[name]} has no effect: {why}.")
+
+
+def _own_choices(hparams_set: str) -> list[str]:
+    """What a plug-in's set changes in the built-in set that it is most like."""
+    entries = registry.hparams_sets.entries
+    built_in = [name for name in registry.hparams_sets if entries[name].origin == registry.BUILT_IN]
+    if hparams_set in built_in:
+        return []
+    own = registry.hparams(hparams_set)
+    found = (differences(registry.hparams(name), own) for name in built_in)
+    return min(([name for name in each if name in own] for each in found), key=len)
+
+
+def warn_of_unread_problem_hparams(problem: str, hparams: HParams) -> None:
+    own = hparams.values().keys() - {"vocabulary", "was_reversed", "was_copy"}
+    if unread := hparams.unread(sorted(own)):
+        logger.warning(f"{problem} sets {', '.join(unread)} in `hparams`, which has no effect.")
 
 
 def spelled(overrides: Mapping[str, Any]) -> str:

@@ -6,13 +6,24 @@ import toy_runs
 from t2t_lite.training import reports
 
 
+def made_once(tmp_path_factory, problem, **options):
+    """But within a test, so that its plug-in is forgotten again."""
+    folder = tmp_path_factory.getbasetemp() / problem
+    if not folder.exists():
+        shutil.move(
+            toy_runs.make_data(tmp_path_factory.mktemp("draft"), problem, **options), folder
+        )
+    return folder
+
+
 @pytest.fixture
 def data(tmp_path_factory):
-    """toy_text's data. Made once, but within a test, so that its plug-in is forgotten again."""
-    folder = tmp_path_factory.getbasetemp() / "toy_text"
-    if not folder.exists():
-        shutil.move(toy_runs.make_data(tmp_path_factory.mktemp("draft")), folder)
-    return folder
+    return made_once(tmp_path_factory, "toy_text")
+
+
+@pytest.fixture
+def words_data(tmp_path_factory):
+    return made_once(tmp_path_factory, "toy_words", words="abcdef")
 
 
 @pytest.fixture(autouse=True)

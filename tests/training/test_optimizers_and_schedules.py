@@ -15,6 +15,7 @@ from t2t_lite.compat.usr_dir import import_usr_dir
 from t2t_lite.training.devices import open_devices
 from t2t_lite.training.optimizers import Optimizer
 from t2t_lite.training.schedules import Schedule
+from t2t_lite.training.settings import Settings
 from t2t_lite.training.update import Updater
 from t2t_lite.utils import registry
 from t2t_lite.utils.errors import UserError
@@ -48,7 +49,15 @@ class Bowl:
 def updater_for(model, overrides, **options):
     hparams = create_hparams("basic_1", "weight_decay=0,clip_grad_norm=0").parse(overrides)
     signature = {"example_weight": tf.TensorSpec([None])}
-    return Updater(model, hparams, signature, open_devices(0), seed=1, xla=False, **options)
+    return Updater(
+        model,
+        hparams,
+        signature,
+        open_devices(Settings(worker_gpu=0)),
+        seed=1,
+        xla=False,
+        **options,
+    )
 
 
 @pytest.mark.parametrize("overrides", RECORDED["weights"])

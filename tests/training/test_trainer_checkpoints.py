@@ -50,7 +50,8 @@ def test_the_best_checkpoints_survive_overfitting_and_resumes(tmp_path, overfits
     assert best_steps(run) == sorted([55, 60, 65], key=losses.get)[:0:-1]
 
 
-@pytest.mark.parametrize("schedule", ["train", "train_and_evaluate", "continuous_train_and_eval"])
+# The other tests' schedule, train_and_evaluate, is another name for the second.
+@pytest.mark.parametrize("schedule", ["train", "continuous_train_and_eval"])
 def test_patience_ends_a_run_and_carries_over_a_resume(tmp_path, overfits, schedule, capsys):
     run = tmp_path / "run"
     patience = {"eval_early_stopping_steps": 15, "eval_early_stopping_metric_delta": 0.0}

@@ -30,6 +30,7 @@ from t2t_lite.batching.plan import MicroBatch
 from t2t_lite.inference.loading import open_run
 from t2t_lite.training.devices import cluster_place, open_devices
 from t2t_lite.training.schedules import Schedule
+from t2t_lite.training.settings import Settings
 from t2t_lite.training.update import Updater
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.tf_import import tf
@@ -200,7 +201,9 @@ def test_the_loss_over_12_updates_is_t2ts(shared, case):
     batch = {name: np.int32(ids) for name, ids in expected["update_batch"].items()}
     batch["example_weight"] = np.ones(len(batch["targets"]), np.float32)
     signature = {name: tf.TensorSpec(array.shape, array.dtype) for name, array in batch.items()}
-    update = Updater(run.model, hparams, signature, open_devices(0), seed=0, xla=False)
+    update = Updater(
+        run.model, hparams, signature, open_devices(Settings(worker_gpu=0)), seed=0, xla=False
+    )
     rate = Schedule(hparams, 250)
     losses = [update([MicroBatch([batch], [], True)], step, rate(step)).loss for step in range(12)]
     assert losses == pytest.approx(expected["loss_over_updates"], rel=0.01, abs=1e-3)

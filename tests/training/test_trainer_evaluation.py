@@ -108,7 +108,29 @@ def test_t2t_eval_prints_the_chosen_checkpoint_and_split(trained, run_command):
     assert (row["step"], row["split"], row["examples"]) == (200, "test", 7)
     assert history(run)[-1] == row
     few = ["--schedule=evaluate", "--eval_steps=1", "--hparams=batch_size=12"]
-    assert 1 <= json.loads(run_command("t2t-trainer", *flags, *few).stdout)["examples"] <= 6
+    part = json.loads(run_command("t2t-trainer", *flags, *few).stdout)
+    assert 1 <= part["examples"] <= 6
+    assert "eval_steps: None in the run, 1 now" in part["differs"] and history(run)[-1] == row
+
+
+def test_t2t_eval_on_other_data_is_a_result_of_its_own(trained, tmp_path, monkeypatch, draw_curves):
+    monkeypatch.setattr("t2t_lite.training.reports.draw_curves", draw_curves)
+    run, where = trained
+    words = (run / "vocab.toy_words").read_text().split()[2:]
+    other = make_data(tmp_path / "other", "toy_words", words=words, eval=pairs(5, 9))
+    before = {path: path.read_bytes() for path in run.rglob("*")}
+    quick = {"usr_dir": TOYS, "eval_text_metrics": "none"}
+    rows = [t2t_lite.evaluate(run, data_dir=other, **quick)]
+    assert (rows[0]["examples"], rows[0]["data_dir"]) == (5, str(other))
+    assert all(text.startswith("data.") for text in rows[0]["differs"])
+    follow = {"schedule": "continuous_eval", "eval_timeout_mins": 0}
+    changed = {"data_dir": where["data_dir"], "hparams": "max_input_seq_length=2"}
+    rows.append(t2t_lite.evaluate(run, **changed, **quick, **follow))
+    assert rows[1]["differs"] == ["max_input_seq_length: 0 in the run, 2 now"]
+    assert rows[1]["loss"] > history(run, "eval")[-1]["loss"]
+    after = {path: path.read_bytes() for path in run.rglob("*")}
+    assert list(map(json.loads, after.pop(run / "evaluations.jsonl").splitlines())) == rows
+    assert after == before
 
 
 def test_data_with_another_vocabulary_is_refused(trained, tmp_path):

@@ -8,6 +8,7 @@ import time
 import numpy as np
 import pytest
 from toy_runs import (
+    EVALUATED,
     FIXTURES,
     TOYS,
     TRANSFORMER,
@@ -25,25 +26,7 @@ from toy_runs import (
 
 import t2t_lite
 from t2t_lite import UserError
-from t2t_lite.api import Callback
 from t2t_lite.runs import weights
-
-EVALUATED = {
-    "schedule": "train_and_evaluate",
-    "local_eval_frequency": 10,
-    "log_step_count_steps": 4,
-    "eval_train_examples": 0,
-    "train_steps": 30,
-}
-
-
-class At(Callback):
-    def __init__(self, step, action):
-        self.step, self.action = step, action
-
-    def on_step(self, step, loss):
-        if step == self.step:
-            self.action()
 
 
 def test_max_length_that_drops_everything_is_an_error(tmp_path, run_command):
@@ -108,27 +91,6 @@ def test_a_later_batch_that_does_not_fit_is_split_or_skipped(tmp_path):
     assert skipped["skipped_rows"] == 2
 
 
-@pytest.fixture
-def whole(tmp_path_factory, data):
-    """An unbroken run, which the first test to ask trains."""
-    folder = tmp_path_factory.getbasetemp() / "whole"
-    if not folder.exists():
-        train(folder, data, **EVALUATED)
-    return folder
-
-
-def test_ctrl_c_and_sigterm_save_and_resume_to_the_same_run(tmp_path, data, whole, run_command):
-    broken = tmp_path / "broken"
-    for step, name in [(7, "SIGINT"), (20, "SIGTERM")]:
-        stop = At(step, lambda name=name: os.kill(os.getpid(), signal.Signals[name]))
-        result = train(broken, data, **EVALUATED, callbacks=[stop])
-        assert (result.step, result.stop_reason, saved_steps(broken)[-1]) == (step, name, step)
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    assert run_command("t2t-trainer", f"--output_dir={broken}").status == 0
-    assert largest_difference(arrays(broken), arrays(whole)) == 0
-    assert history(broken, "eval") == history(whole, "eval")
-
-
 def test_sigkill_while_saving_resumes_to_the_same_run(tmp_path, data, run_command):
     changes = {**TRANSFORMER, **EVALUATED, "save_checkpoints_secs": 1e-6}
     broken, whole = tmp_path / "broken", tmp_path / "whole"
@@ -157,14 +119,6 @@ def test_sigkill_while_saving_resumes_to_the_same_run(tmp_path, data, run_comman
     assert largest_difference(arrays(broken), arrays(whole)) == 0
     assert untimed(history(broken)) == untimed(history(whole))
     assert not any(broken.glob(".incomplete*"))
-
-
-def test_the_command_exits_with_the_signals_status(tmp_path, data, run_command, monkeypatch):
-    monkeypatch.setattr("t2t_lite.training.reports.status", lambda *_: signal.raise_signal(15))
-    monkeypatch.setattr("t2t_lite.training.reports.Reporter.report", lambda *_: None)
-    outcome = run_command("t2t-trainer", *flags(tmp_path, data))
-    assert (outcome.status, saved_steps(tmp_path)) == (143, [1])
-    assert "SIGTERM: step 1 is saved" in outcome.stderr
 
 
 def test_a_damaged_newest_checkpoint_gives_way_to_the_one_before(tmp_path, data, capsys):

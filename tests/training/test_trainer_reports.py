@@ -124,15 +124,14 @@ def test_a_config_file_gives_flags_and_the_command_line_wins(tmp_path, data, run
 
 
 def test_an_override_with_no_effect_names_the_key_that_has_one(tmp_path, data, capsys):
-    train(
-        tmp_path,
-        data,
-        train_steps=1,
-        hparams="learning_rate=0.5,label_smoothing=0.2",
-    )
-    (warning,) = [line for line in capsys.readouterr().err.splitlines() if "Warning" in line]
-    assert "learning_rate has no effect" in warning
-    assert "reads learning_rate_constant" in warning
+    train(tmp_path, data, train_steps=1, hparams="learning_rate=0.5,label_smoothing=0.2")
+    warnings = [line for line in capsys.readouterr().err.splitlines() if "Warning" in line]
+    *of_the_set, override = warnings
+    assert "learning_rate has no effect: this run reads learning_rate_constant" in override
+    assert [line.split()[1:3] for line in of_the_set] == [
+        ["toy_bigram's", "most_marks"],
+        ["toy_bigram's", "most_tokens"],
+    ]
 
 
 def test_a_notebook_gets_a_bar_redrawn_in_place(tmp_path, data, monkeypatch):

@@ -24,6 +24,13 @@ TOYS = FIXTURES / "toys"
 BIGRAM = {"model": "bigram", "hparams_set": "toy_bigram"}
 TRANSFORMER = {"model": "transformer", "hparams_set": "toy_transformer", "xla_compile": False}
 NO_DROPOUT = "layer_prepostprocess_dropout=0,attention_dropout=0,relu_dropout=0"
+EVALUATED = {
+    "schedule": "train_and_evaluate",
+    "local_eval_frequency": 10,
+    "log_step_count_steps": 4,
+    "eval_train_examples": 0,
+    "train_steps": 30,
+}
 FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(["t2t_lite.utils.tf_import", "t2t_lite.api"])
 

@@ -1,25 +1,29 @@
-"""--warm_start_from: the first weights of a run, taken by name from another run."""
+"""A run's first weights: another run's (--warm_start_from), or public ones (--pretrained)."""
 
 import logging
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from t2t_lite.data_generators.problem import Problem
 from t2t_lite.inference.loading import open_run
-from t2t_lite.runs import weights
-from t2t_lite.runs.description import RunDescription
-from t2t_lite.training.checkpoints import model_arrays
-from t2t_lite.training.experiment import Experiment, vocabulary_changes
+from t2t_lite.runs import pretrained, weights
+from t2t_lite.runs.description import RunDescription, vocabulary_changes
+from t2t_lite.training.settings import Settings
+from t2t_lite.utils import model_hub, registry
 from t2t_lite.utils.errors import UserError
+from t2t_lite.vocab import pretrained_encoder
+
+if TYPE_CHECKING:
+    from t2t_lite.models.base import Model
 
 logger = logging.getLogger(__name__)
 
 
-def warm_start(model: Any, experiment: Experiment) -> None:
+def warm_start(model: "Model", ours: RunDescription, settings: Settings) -> None:
     """Copies each weight whose (renamed) name and shape match, and reports on all of them."""
-    settings = experiment.settings
     path = Path(settings.warm_start_from or "")
-    source, arrays = _read(path, experiment.data_dir)
+    source, arrays = _read(path, ours.data_dir)
     old_names = _renamed(list(arrays), settings.warm_start_map)
     variables = model.named_weights()
     shared = {name: old_names[name] for name in variables if name in old_names}
@@ -41,7 +45,7 @@ def warm_start(model: Any, experiment: Experiment) -> None:
             f"No weight of {path} matches this model in name and shape.{report}\n"
             "Use the same model and sizes, or rename with --warm_start_map=OLD_PREFIX=NEW_PREFIX."
         )
-    _check_vocabularies(model, shared, source, experiment.description, path)
+    _check_vocabularies(model, shared, source, ours, path)
     if settings.warm_start_exact and not len(loaded) == len(variables) == len(old_names):
         raise UserError(f"--warm_start_exact, but {path} does not match this model.{report}")
     for name in loaded:
@@ -49,16 +53,14 @@ def warm_start(model: Any, experiment: Experiment) -> None:
     logger.info(f"Warm start from {path}: {len(loaded)} of {len(variables)} weights.{report}")
 
 
-def _read(path: Path, data_dir: str) -> tuple[RunDescription, weights.Arrays]:
+def _read(path: Path, data_dir: str | None) -> tuple[RunDescription, weights.Arrays]:
     folder, choice = (path, None) if path.is_dir() else (path.parent, path.name)
     if not folder.is_dir() or not weights.list_checkpoints(folder):
         raise UserError(f"--warm_start_from: there is no checkpoint at {path}.")
     if RunDescription.exists(folder):
         # Read without building its model, which may be a plug-in that is not loaded.
-        found = weights.read_checkpoint(
-            folder, choice, lambda n: n.startswith(weights.MODEL_PREFIX)
-        )
-        return RunDescription.read(folder), model_arrays(found.arrays)
+        found = weights.read_checkpoint(folder, choice, lambda name: name.startswith("model/"))
+        return RunDescription.read(folder), weights.model_arrays(found.arrays)
     run = open_run(folder, checkpoint=choice, data_dir=data_dir)
     return run.description, {name: w.numpy() for name, w in run.network.named_weights().items()}
 
@@ -99,7 +101,7 @@ def _abridged(names: list[str], every_name: list[str], depth: int = 1) -> list[s
 
 
 def _check_vocabularies(
-    model: Any, shared: Mapping[str, str], source: RunDescription, ours: RunDescription, path: Path
+    model: "Model", shared: dict[str, str], source: RunDescription, ours: RunDescription, path: Path
 ) -> None:
     names = {id(weight): name for name, weight in model.named_weights().items()}
     ends = model.vocabulary_layers()
@@ -119,3 +121,53 @@ def _check_vocabularies(
             + "\nIts ids mean other things. Generate the data with its vocabulary, or leave those "
             f"weights out with --warm_start_map={','.join(sorted(skips))}"
         )
+
+
+def fit_to_pretrained(source: str, problem: Problem, data_dir: str) -> tuple[str, str, Any]:
+    """The model, the set and its changes. Refuses a problem or data that do not fit `source`."""
+    config = model_hub.read_config(source)
+    architecture = pretrained.architecture(config, source)
+    problem.split_files(data_dir, "train")
+    spec = problem.task_spec(data_dir)
+    decodes, targets = pretrained.is_decoder(config), spec.features["targets"].modality
+    if registry.modality(targets).is_sequence != decodes:
+        does, other = ("writes text", "BERT") if decodes else ("labels texts or words", "GPT-2")
+        raise UserError(
+            f"{source} {does}, and the targets of {problem.name} have the modality {targets}. "
+            f"Choose another problem, or a model like {other}."
+        )
+    tokenizer = _tokenizer(problem.get_feature_encoders(data_dir))
+    if getattr(tokenizer, "content", None) != pretrained_encoder.vocabulary_of(source):
+        raise UserError(
+            f"The data of {problem.name} in {data_dir} was not made with the tokenizer of "
+            f"{source}. Make it in another --data_dir, with t2t-datagen --pretrained={source}."
+        )
+    answers_inputs = decodes and spec.has_inputs
+    architecture["max_length"] = architecture["max_positions"] // (2 if answers_inputs else 1)
+    if answers_inputs:
+        architecture["prepend_mode"] = "prefix"
+    if decodes:
+        return "transformer", "finetune_decoder", architecture
+    return "transformer_encoder", "finetune_encoder", architecture
+
+
+def load_pretrained(model: "Model", source: str, encoders: Mapping[str, Any]) -> None:
+    """Every weight but a new head's must be in the checkpoint."""
+    variables = {n: w for n, w in model.named_weights().items() if not n.startswith("head/")}
+    table = next(iter(model.embeddings.values())).table
+    original_ids = _tokenizer(encoders).original_ids
+    arrays, unused = pretrained.read_weights(source, original_ids, table.shape[0])
+    unused += [name for name in arrays if name not in variables]
+    weights.assign_weights(variables, {n: a for n, a in arrays.items() if n in variables}, source)
+    groups = sorted({name.replace("/", ".").rpartition(".")[0] for name in unused})
+    shown = ", ".join(groups[:6]) + ", ..." * (len(groups) > 6)
+    logger.info(
+        f"Loaded {len(variables)} weights from {source}."
+        + " The head is new." * (len(variables) < len(model.named_weights()))
+        + f" Unused there: {shown}." * bool(groups)
+    )
+
+
+def _tokenizer(encoders: Mapping[str, Any]) -> Any:
+    encoder = encoders.get("inputs", encoders.get("targets"))
+    return getattr(encoder, "inner", encoder)

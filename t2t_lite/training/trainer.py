@@ -1,0 +1,152 @@
+"""The parts of a run, put together for the loop."""
+
+import contextlib
+import logging
+import math
+import random
+from collections.abc import Iterator
+
+import numpy as np
+
+from t2t_lite.batching.shards import ShardBatches
+from t2t_lite.batching.source import BatchSource
+from t2t_lite.evaluation.evaluator import Evaluator
+from t2t_lite.models.base import create_model
+from t2t_lite.runs import folder as run_folder
+from t2t_lite.runs.description import RUN_FILE
+from t2t_lite.training import first_weights, reports
+from t2t_lite.training.checkpoints import Checkpointer, Progress, evaluation_options
+from t2t_lite.training.devices import Devices
+from t2t_lite.training.experiment import Experiment
+from t2t_lite.training.schedules import Schedule
+from t2t_lite.training.update import Updater
+from t2t_lite.utils import hparams_lib
+from t2t_lite.utils.errors import UserError
+from t2t_lite.utils.tf_import import keras, tf
+
+logger = logging.getLogger(__name__)
+
+
+@contextlib.contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seeds the global generators, which plug-ins' own layers draw from, and puts them back."""
+    # Neither library has a public way to read its state.
+    from keras.src.backend.common import global_state
+    from tensorflow.python.eager.context import context
+
+    with contextlib.ExitStack() as undo:
+        undo.callback(random.setstate, random.getstate())
+        undo.callback(np.random.set_state, np.random.get_state())
+        undo.callback(setattr, context(), "_rng", getattr(context(), "_rng", None))
+        undo.callback(tf.random.set_seed, context()._seed)
+        for name in ("global_random_seed", "global_seed_generator"):
+            before = global_state.get_global_attribute(name)
+            undo.callback(global_state.set_global_attribute, name, before)
+        keras.utils.set_random_seed(seed % 2**32)
+        yield
+
+
+class Trainer:
+    """Only the chief has a `reporter`, holds the `lock` and writes; other workers read."""
+
+    def __init__(self, experiment: Experiment, devices: Devices, lock: run_folder.Lock) -> None:
+        self.experiment, self.devices, self._lock = experiment, devices, lock
+        settings, run, data = experiment.settings, experiment.description, experiment.data
+        hparams, folder = run.hparams, experiment.folder
+        self.schedule = Schedule(hparams, settings.train_steps)
+        with devices.scope():
+            self.model = model = create_model(run.model, hparams, run.spec, run.seed)
+        xla = model.jit_compile if settings.xla_compile is None else settings.xla_compile
+        self.batches: BatchSource = ShardBatches(
+            data.problem,
+            data.folder,
+            hparams,
+            run.spec,
+            replicas=devices.replicas,
+            worker=devices.worker,
+            workers=devices.workers,
+            seed=run.seed,
+            pack=model.supports_packing and settings.pack_examples,
+            xla=xla,
+        )
+        hparams_lib.warn_of_unread_problem_hparams(run.problem, data.problem.get_hparams())
+        signature, freeze = self.batches.signature, settings.freeze
+        self.updater = Updater(
+            model, hparams, signature, devices, seed=run.seed, xla=xla, freeze=freeze
+        )
+        self.evaluator = self._evaluator() if settings.evaluates else None
+        self.checkpointer = Checkpointer(folder, model, self.updater, settings, devices.is_chief)
+        self.progress = self._starting_point()
+        self._introduce(xla)
+        self.reporter = None
+        if devices.is_chief:
+            run_folder.remove_debris(folder)
+            self._describe_run()
+            self.reporter = reports.Reporter(folder, run.problem, run.model, self.progress.step)
+            self.reporter.history.rewind(self.progress.step if experiment.checkpoints else -1)
+            self.reporter.show_earlier_evaluations()
+
+    def reclaim_folder(self) -> bool:
+        """Whether the folder had been deleted. It is then made again, unless another run has it."""
+        folder = self.experiment.folder
+        is_gone = not (folder / RUN_FILE).exists()
+        if is_gone or not self._lock.is_held():
+            if not is_gone and (folder / RUN_FILE).stat().st_mtime_ns != self._described_at:
+                raise UserError(f"{folder} was deleted and holds another run, so this one stops.")
+            self._lock.renew()
+        if is_gone:
+            self._describe_run()
+            self.checkpointer.saved_step = None
+        return is_gone
+
+    def _describe_run(self) -> None:
+        self.experiment.write()
+        self._described_at = (self.experiment.folder / RUN_FILE).stat().st_mtime_ns
+
+    def _evaluator(self) -> Evaluator:
+        settings, data = self.experiment.settings, self.experiment.data
+        source = data.problem, data.folder, data.encoders
+        evaluator = Evaluator(self.model, *source, self.devices, evaluation_options(settings))
+        if not evaluator.has(settings.watched_split):
+            lack = f"The problem {data.problem.name} has no {settings.watched_split} split"
+            if settings.watches or settings.eval_use_test_set:
+                raise UserError(f"{lack} to evaluate on. Add one to its dataset_splits.")
+            logger.warning(f"{lack}, so there is no evaluation on it and no best checkpoint.")
+        evaluator.has("test")  # A damaged shard is better refused now than after days of training.
+        return evaluator
+
+    def _starting_point(self) -> Progress:
+        experiment, progress = self.experiment, Progress()
+        settings, run = experiment.settings, experiment.description
+        if experiment.checkpoints:
+            progress = self.checkpointer.restore()
+            unused = " --warm_start_from applied to the first start only."
+            logger.info(
+                f"Resuming from step {progress.step}.{unused * bool(settings.warm_start_from)}"
+            )
+        elif settings.warm_start_from:
+            first_weights.warm_start(self.model, run, settings)
+        elif settings.pretrained:
+            first_weights.load_pretrained(self.model, settings.pretrained, experiment.data.encoders)
+        mine = [progress.step, settings.to_remember(), run.hparams.to_json(), run.data_identity]
+        everyone = self.devices.gather(mine)
+        if any(theirs != everyone[0] for theirs in everyone):
+            raise UserError(
+                "The workers differ in their flags, their data or the step that they resume from "
+                f"({', '.join(str(theirs[0]) for theirs in everyone)}). Give all the same command, "
+                "with an --output_dir on a file system that they share."
+            )
+        return progress
+
+    def _introduce(self, xla: bool) -> None:
+        run, model = self.experiment.description, self.model
+        sizes = {n: math.prod(w.shape) for n, w in model.named_weights().items() if w.trainable}
+        frozen = sum(size for name, size in sizes.items() if name not in self.updater.weights)
+        logger.info(
+            f"Training {run.model} ({run.hparams_set}) on {run.problem}: {sum(sizes.values()):,} "
+            f"parameters{f', {frozen:,} of them frozen' if frozen else ''}."
+        )
+        logger.info(f"Devices: {self.devices}, with{'' if xla else 'out'} XLA. Seed: {run.seed}.")
+        self.batches.introduce()
+        if unread := sorted(run.spec.features.keys() - {"inputs", "targets", *model.other_inputs}):
+            logger.info(f"The model does not take these features as inputs: {', '.join(unread)}.")
