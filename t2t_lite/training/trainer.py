@@ -66,7 +66,7 @@ class Trainer:
             worker=devices.worker,
             workers=devices.workers,
             seed=run.seed,
-            pack=model.supports_packing and settings.pack_examples,
+            pack=settings.pack_examples and model.supports_packing,
             xla=xla,
         )
         hparams_lib.warn_of_unread_problem_hparams(run.problem, data.problem.get_hparams())

@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 LIMITS = {
     1_000: "num_*layers layer_sizes kernel_[hw]* *_kernel *_num_branches *_ratios video_num_*",
     32_768: "hidden_size num_heads *_channels *_layer_size discriminator_size filter_sizes",
-    65_536: "num_rec_steps act_max_steps *_accumulate_steps *_num_shards vocab_divisor",
+    65_536: "num_rec_steps act_max_steps *_accumulate_steps *_num_shards vocab_divisor patch_size",
     262_144: "filter_size max_relative_position",
     4_194_304: "batch_size max_positions max_position_offset loss_chunk_size split_to_length",
 }
@@ -43,17 +43,21 @@ def create_hparams(
         hparams.parse(overrides)
     else:
         hparams.override_from_dict(overrides or {})
-    _check_sizes(hparams.values())
+    _check_values(hparams.values())
     return hparams
 
 
-def _check_sizes(values: Mapping[str, Any]) -> None:
+def _check_values(values: Mapping[str, Any]) -> None:
     limits = dict.fromkeys(values, 2**63 - 1)  # TensorFlow's whole numbers end there.
     for limit, patterns in LIMITS.items():
         limits |= {name: limit for p in patterns.split() for name in fnmatch.filter(values, p)}
     if values.get("pos") == "emb" and not values["max_positions"]:
         limits["max_length"] = limits["max_positions"]
     for name, value in values.items():
+        if name.endswith("_broadcast_dims") and not re.fullmatch(
+            r"(-?\d\b|[, ])*", str(value or "")
+        ):
+            raise UserError(f"The hparam {name} takes axes with commas, as 0,1, not {value!r}.")
         sizes = value if isinstance(value, list | tuple) else [value]
         if any(isinstance(size, int) and size > limits[name] for size in sizes):
             raise UserError(
