@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from t2t_lite.batching.source import Step
-from t2t_lite.evaluation.metrics import loss_columns, total_loss
+from t2t_lite.evaluation.metrics import loss_columns
 from t2t_lite.runs import folder as run_folder
 from t2t_lite.runs import weights
 from t2t_lite.runs.history import Report, finite_or_none
@@ -136,7 +136,7 @@ class Loop:
             applied = [loss for loss in losses if loss is not None]
             facts = sum(applied) / len(applied) if applied else None, sum(tokens) / sum(seconds)
             show(progress.step, reports.status(*facts, progress.epochs, progress.skipped_steps))
-        self._tell("on_step", progress.step, total_loss(update.losses))
+        self._tell("on_step", progress.step, update.loss)
         if progress.skipped_in_a_row >= settings.max_skipped_steps:
             self._give_up()
 
@@ -175,9 +175,7 @@ class Loop:
         progress.dropped_examples += dropped
         progress.split_batches += split
         progress.skipped_rows += skipped_rows
-        self._latest.append(
-            (total_loss(update.losses) if update.applied else None, tokens, seconds)
-        )
+        self._latest.append((update.loss if update.applied else None, tokens, seconds))
         if update.applied:
             progress.skipped_in_a_row, self._gradient_norm = 0, update.gradient_norm
             for name, (total, weight) in update.losses.items():

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from t2t_lite.batching.source import Batch, MicroBatch
+from t2t_lite.evaluation.metrics import total_loss
 from t2t_lite.models.base import Model
 from t2t_lite.training.devices import Devices
 from t2t_lite.training.optimizers import create_optimizer
@@ -49,6 +50,10 @@ class Update:
     scale_was_too_high: bool
     split_batches: int
     skipped_rows: int
+
+    @property
+    def loss(self) -> float:
+        return total_loss(self.losses)
 
 
 def trainable_weights(model: Model, freeze: str = "") -> dict[str, tf.Variable]:

@@ -92,7 +92,8 @@ def read_by_optimizers_and_schedules():
 
 
 @pytest.mark.slow
-def test_every_key_of_every_set_is_read_or_known_to_be_idle(tmp_path, data, monkeypatch):
+def test_every_key_of_every_set_is_read_or_known_to_be_idle(tmp_path, data, monkeypatch, parsers):
+    parsers.clear()
     keys = {key for name in registry.list_hparams() for key in registry.hparams(name).values()}
     keys -= {"most_marks", "most_tokens"}  # The toy set's, if this test has just loaded it.
     read = read_by_models() | read_by_optimizers_and_schedules()
@@ -195,7 +196,7 @@ def test_every_setting_is_read_or_warned_about_under_each_schedule(
 
     first, run = tmp_path / "first", tmp_path / "run"
     train(first, data, train_steps=0)
-    quick = {"warm_start_from": first, "train_steps": 2, "local_eval_frequency": 1}
+    quick = {"warm_start_from": first, "train_steps": 2, "local_eval_frequency": 2}
     assert_accounted_for("train", lambda: train(tmp_path / "plain", data, **quick))
     both = "continuous_train_and_eval"
     assert_accounted_for(both, lambda: train(run, data, **quick, schedule=both))

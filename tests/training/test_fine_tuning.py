@@ -59,6 +59,7 @@ def test_an_encoder_equals_a_plain_version(kind, start, tmp_path):
     assert not {0, 1} & set(encoder.encode(specials["pad"] + specials["end"]))
 
 
+@pytest.mark.slow
 def test_gpt2_equals_a_plain_version_and_later_tokens_change_no_earlier_logit(start, tmp_path):
     arrays = made_up_models.write(tmp_path / "model", "gpt2")
     predictor = start("languagemodel_files")
@@ -76,6 +77,7 @@ def test_gpt2_equals_a_plain_version_and_later_tokens_change_no_earlier_logit(st
     assert gaps[:4].max() < 1e-5 < 1e-2 < gaps[4]
 
 
+@pytest.mark.slow
 def test_a_dialogue_grows_the_embedding_scores_only_the_reply_and_stands_alone(start, tmp_path):
     arrays = made_up_models.write(tmp_path / "model", "gpt2")
     predictor = start("dialog_files")
@@ -141,6 +143,7 @@ def test_the_data_and_the_problem_must_fit_the_model(start, tmp_path):
         start("classify_files", pretrained=tmp_path / "writer")
 
 
+@pytest.mark.slow
 def test_an_unreachable_hub_is_a_plain_error(run_process, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     (tmp_path / "text").write_text(FILES["languagemodel_files"])

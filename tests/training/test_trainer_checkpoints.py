@@ -20,6 +20,8 @@ import t2t_lite
 from t2t_lite import UserError
 from t2t_lite.training import reports
 
+pytestmark = pytest.mark.slow
+
 WATCHED = {"local_eval_frequency": 5, "eval_train_examples": 0, "keep_checkpoint_max": 2}
 
 

@@ -77,6 +77,7 @@ def assert_same_update(run, expected):
     ],
     ids=["accumulated", "unpacked, chunked and recomputed", "compiled"],
 )
+@pytest.mark.slow
 def test_the_update_is_that_of_one_large_batch(tmp_path, reference, changes):
     data, expected = reference
     train(tmp_path, data, **changes)
@@ -84,6 +85,7 @@ def test_the_update_is_that_of_one_large_batch(tmp_path, reference, changes):
 
 
 @pytest.mark.parametrize("normalization", ["tokens", "sentences"])
+@pytest.mark.slow
 def test_each_named_loss_is_divided_once_by_its_own_weight(tmp_path, data, normalization):
     common = f"{CLIPPED},dropout=0,loss_normalization={normalization},"
     train(tmp_path / "large", data, hparams=common + "batch_size=192", train_steps=5)
@@ -99,6 +101,7 @@ def assert_same_evaluation(run, expected):
     assert history(run, "eval")[-1]["examples"] == 3
 
 
+@pytest.mark.slow
 def test_two_logical_devices_on_a_terminal_with_a_live_bar_and_no_tensorflow_noise(
     tmp_path, reference
 ):
@@ -133,6 +136,7 @@ def start_workers(flags):
     return [ForkedTrainer(flags, env={**plain, "TF_CONFIG": json.dumps(c)}) for c in configs]
 
 
+@pytest.mark.slow
 def test_two_workers_agree_and_finish_after_one_is_killed(tmp_path, reference):
     data, expected = reference
     changes = exact("batch_size=384", local_eval_frequency=1, keep_checkpoint_max=0)
@@ -173,6 +177,7 @@ def test_a_bad_tf_config_is_refused(monkeypatch, config, message):
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@pytest.mark.slow
 def test_mixed_precision_stays_near_float32(tmp_path, reference, dtype):
     data, expected = reference
     hparams = f"batch_size=512,activation_dtype={dtype}"
@@ -193,6 +198,7 @@ ut_lstm ut_sepconv"""
 
 
 @pytest.mark.parametrize("case", T2T_CASES.split())
+@pytest.mark.slow
 def test_the_loss_over_12_updates_is_t2ts(shared, case):
     folder = shared / "reference/models" / case
     expected = json.loads((folder / "expected.json").read_text())

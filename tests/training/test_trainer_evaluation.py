@@ -71,6 +71,7 @@ def trained(tmp_path):
     return stored / "run", {"usr_dir": TOYS, "data_dir": stored / "data"}
 
 
+@pytest.mark.slow
 def test_results_match_the_predictor_and_not_the_batch_size(trained, tmp_path):
     run, where = trained
     options = {"eval_text_metrics": "bleu,rouge_l", "eval_per_example_dir": tmp_path / "each"}
@@ -97,6 +98,7 @@ def test_results_match_the_predictor_and_not_the_batch_size(trained, tmp_path):
         )
 
 
+@pytest.mark.slow
 def test_t2t_eval_prints_the_chosen_checkpoint_and_split(trained, run_command):
     run, where = trained
     flags = [f"--output_dir={run}", f"--data_dir={where['data_dir']}", "--eval_text_metrics=none"]
@@ -113,6 +115,7 @@ def test_t2t_eval_prints_the_chosen_checkpoint_and_split(trained, run_command):
     assert "eval_steps: None in the run, 1 now" in part["differs"] and history(run)[-1] == row
 
 
+@pytest.mark.slow
 def test_t2t_eval_on_other_data_is_a_result_of_its_own(trained, tmp_path, monkeypatch, draw_curves):
     monkeypatch.setattr("t2t_lite.training.reports.draw_curves", draw_curves)
     run, where = trained
@@ -139,6 +142,7 @@ def test_data_with_another_vocabulary_is_refused(trained, tmp_path):
         t2t_lite.evaluate(trained[0], data_dir=other)
 
 
+@pytest.mark.slow
 def test_a_5000_token_dev_example_is_evaluated_once(tmp_path):
     data = make_data(tmp_path / "data", eval=[("a" * 4999, "b" * 4999), *pairs(2)])
     changes = {"schedule": "train_and_evaluate", "eval_per_example_dir": tmp_path}
@@ -151,6 +155,7 @@ def test_a_5000_token_dev_example_is_evaluated_once(tmp_path):
     assert (row["examples"], row["dropped_examples"]) == (2, 1)
 
 
+@pytest.mark.slow
 def test_a_classifier_counts_label_0_and_notes_a_metric_that_we_lack(tmp_path, capsys):
     data = make_data(tmp_path / "data", "toy_labels")
     changes = {"problem": "toy_labels", "model": "transformer_encoder", "xla_compile": False}
@@ -171,6 +176,7 @@ def test_a_classifier_counts_label_0_and_notes_a_metric_that_we_lack(tmp_path, c
     assert metrics["eval"]["roc_auc"] == pytest.approx(np.mean(recalls))
 
 
+@pytest.mark.slow
 def test_continuous_eval_follows_a_trainer_to_its_last_step(tmp_path, data):
     run = tmp_path / "run"
     train(run, data, train_steps=2)
@@ -197,6 +203,7 @@ def test_continuous_eval_follows_a_trainer_to_its_last_step(tmp_path, data):
         t2t_lite.evaluate(tmp_path / "none", **options, eval_timeout_mins=0)
 
 
+@pytest.mark.slow
 def test_t2t_eval_reads_a_t2t_folder_and_leaves_it_alone(tmp_path, shared, run_command):
     folder = shutil.copytree(shared / "reference/runs/transformer", tmp_path / "t2t")
     before = sorted(folder.iterdir())

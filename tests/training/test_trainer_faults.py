@@ -38,6 +38,7 @@ def test_max_length_that_drops_everything_is_an_error(tmp_path, run_command):
 
 
 @pytest.mark.parametrize("count", [200, 4000])
+@pytest.mark.slow
 def test_kept_and_dropped_examples_are_counted(tmp_path, capsys, count):
     data = make_data(tmp_path / "data", train=pairs(count))
     kept = sum(len(source) + 1 <= 8 for source, _ in pairs(count))
@@ -47,6 +48,7 @@ def test_kept_and_dropped_examples_are_counted(tmp_path, capsys, count):
     assert (row["examples"], row["dropped_examples"]) == (kept, count - kept)
 
 
+@pytest.mark.slow
 def test_a_learning_rate_of_1e9_is_skipped_counted_and_stopped(tmp_path, data, run_command):
     changes = {
         "hparams": "learning_rate_constant=1e9",
@@ -70,12 +72,14 @@ def test_weights_that_overflow_are_never_saved(tmp_path, data):
     assert saved_steps(tmp_path) == []
 
 
+@pytest.mark.slow
 def test_the_largest_batch_is_tried_first_and_the_error_names_what_to_lower(tmp_path, data):
     with pytest.raises(UserError, match="Out of memory on the largest batch.*hparam batch_size"):
         train(tmp_path, data, model="hungry", hparams="most_tokens=100")
     assert train(tmp_path, data, model="hungry", hparams="most_tokens=100,batch_size=96").step == 4
 
 
+@pytest.mark.slow
 def test_a_later_batch_that_does_not_fit_is_split_or_skipped(tmp_path):
     data = make_data(tmp_path / "data", train=[*pairs(8), ("z z", "a"), ("z", "b c"), ("z", "d")])
 
@@ -91,6 +95,7 @@ def test_a_later_batch_that_does_not_fit_is_split_or_skipped(tmp_path):
     assert skipped["skipped_rows"] == 2
 
 
+@pytest.mark.slow
 def test_sigkill_while_saving_resumes_to_the_same_run(tmp_path, data, run_command):
     changes = {**TRANSFORMER, **EVALUATED, "save_checkpoints_secs": 1e-6}
     broken, whole = tmp_path / "broken", tmp_path / "whole"
@@ -121,6 +126,7 @@ def test_sigkill_while_saving_resumes_to_the_same_run(tmp_path, data, run_comman
     assert not any(broken.glob(".incomplete*"))
 
 
+@pytest.mark.slow
 def test_a_damaged_newest_checkpoint_gives_way_to_the_one_before(tmp_path, data, capsys):
     train(tmp_path, data, train_steps=6, local_eval_frequency=3, keep_checkpoint_max=2)
     expected = arrays(tmp_path)
@@ -134,6 +140,7 @@ def test_a_damaged_newest_checkpoint_gives_way_to_the_one_before(tmp_path, data,
     assert [row["step"] for row in history(tmp_path)] == [6]
 
 
+@pytest.mark.slow
 def test_resuming_with_another_model_or_other_data_shows_the_difference(tmp_path, data, capsys):
     run = tmp_path / "run"
     train(run, data, hparams="hidden_size=6")
@@ -167,6 +174,7 @@ def test_a_t2t_folder_is_never_trained_into(tmp_path, data, shared):
     assert sorted(os.listdir(folder)) == sorted(os.listdir(shared / "reference/models/transformer"))
 
 
+@pytest.mark.slow
 def test_a_run_of_format_1_resumes_and_decodes(tmp_path, run_command, capsys):
     stored = shutil.copytree(FIXTURES / "version_1", tmp_path / "stored")
     run = stored / "run"

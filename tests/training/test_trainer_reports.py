@@ -3,6 +3,7 @@ import json
 import os
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import pytest
 from PIL import Image
@@ -25,6 +26,7 @@ from t2t_lite.api import Callback
 from t2t_lite.training import reports
 
 
+@pytest.mark.slow
 def test_a_whole_run_learns_and_leaves_its_reports(tmp_path, run_command, monkeypatch, draw_curves):
     use_graph_optimizer(True)
     monkeypatch.setattr(reports, "draw_curves", draw_curves)
@@ -70,6 +72,7 @@ def test_a_whole_run_learns_and_leaves_its_reports(tmp_path, run_command, monkey
     assert len(history(run)) == 9
 
 
+@pytest.mark.slow
 def test_train_epochs_counts_each_token_once_an_epoch(tmp_path, data):
     result = train(tmp_path, data, train_steps=None, train_epochs=2)
     row = result.metrics["train"]
@@ -99,6 +102,7 @@ def test_callbacks_see_the_run_and_can_stop_it(tmp_path, data, capsys):
     assert capsys.readouterr().err == ""
 
 
+@pytest.mark.slow
 def test_a_config_file_gives_flags_and_the_command_line_wins(tmp_path, data, run_command):
     config = tmp_path / "config.json"
     values = dict(flag[2:].split("=", 1) for flag in flags(tmp_path / "run", data))
@@ -115,6 +119,8 @@ def test_a_config_file_gives_flags_and_the_command_line_wins(tmp_path, data, run
         path.stat().st_size > 0 for path in tmp_path.glob("run/plugins/profile/*/*.xplane.pb")
     ] == [True]
 
+    assert ('pip install ".[profile]"' in outcome.stderr) == (not find_spec("xprof"))
+
     config.write_text('{"train_step": 9}')
     outcome = run_command("t2t-trainer", f"--config={config}")
     assert outcome.status == 1
@@ -123,6 +129,7 @@ def test_a_config_file_gives_flags_and_the_command_line_wins(tmp_path, data, run
     )
 
 
+@pytest.mark.slow
 def test_an_override_with_no_effect_names_the_key_that_has_one(tmp_path, data, capsys):
     train(tmp_path, data, train_steps=1, hparams="learning_rate=0.5,label_smoothing=0.2")
     warnings = [line for line in capsys.readouterr().err.splitlines() if "Warning" in line]
@@ -134,6 +141,7 @@ def test_an_override_with_no_effect_names_the_key_that_has_one(tmp_path, data, c
     ]
 
 
+@pytest.mark.slow
 def test_a_notebook_gets_a_bar_redrawn_in_place(tmp_path, data, monkeypatch):
     cell = type("OutStream", (io.StringIO,), {"__module__": "ipykernel.iostream"})()
     monkeypatch.setattr(sys, "stderr", cell)
