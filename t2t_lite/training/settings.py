@@ -173,7 +173,8 @@ class Settings:
         elif self.schedule == "continuous_eval":
             used = shared or name.startswith(FOLLOWED)
         elif self.schedule == "evaluate":
-            used = shared and not name.endswith(("train_steps", "stopping_steps", "_minimize"))
+            of_stopping = name.startswith(("train_", "eval_early_")) and not name.endswith("metric")
+            used = shared and not of_stopping
         else:
             of_evaluation = name.startswith(("eval_", "decode_")) and not name.startswith(FOLLOWED)
             used = self.evaluates or not of_evaluation
