@@ -13,11 +13,11 @@ import textwrap
 import threading
 import types
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 from absl import flags as absl_flags
 
-from t2t_lite.compat import legacy_flags, shared_flags
+from t2t_lite.compat import t2t_flags
 from t2t_lite.compat.usr_dir import import_usr_dir
 from t2t_lite.utils import console, errors, registry
 from t2t_lite.utils.errors import UserError, did_you_mean
@@ -110,20 +110,22 @@ class Command:
                     run(flags)
                 print(end="", flush=True)  # Results that cannot be written are an error.
             except KeyboardInterrupt:
-                _fail("Interrupted.", status=128 + signal.SIGINT)
+                console.say("Interrupted.")
+                raise SystemExit(128 + signal.SIGINT) from None
             except BrokenPipeError:  # The reader, such as `head`, has had enough.
                 raise SystemExit(141) from None
             except Exception as error:
                 if os.environ.get("T2T_TRACEBACK") or not (message := _explained(error)):
                     raise
-                _fail(f"{self.name}: {message}")
+                console.say(f"{self.name}: {message}")
+                raise SystemExit(1) from None
 
     def flag_values(self) -> absl_flags.FlagValues:
         """The command's own flags, and those of T2T's that it only tolerates."""
         values = absl_flags.FlagValues()
         for flag in [*self.flags, *_SHARED_FLAGS]:
             flag.define(values)
-        for name, kind in legacy_flags.KINDS.items():
+        for name, kind in t2t_flags.KINDS.items():
             if name not in values:
                 Flag(name, None, "Left over from Tensor2Tensor.", kind).define(values)
         return values
@@ -152,13 +154,13 @@ class Command:
         flags.given = frozenset(given)
 
         tolerated = {n: values[n].value for n in values if values[n].present and n not in own_names}
-        idle = legacy_flags.leftovers(tolerated)
+        idle = t2t_flags.leftovers(tolerated)
         if flags.t2t_usr_dir:
-            shared_flags.share(values, arguments)
+            t2t_flags.share(values, arguments)
             import_usr_dir(flags.t2t_usr_dir)
-            shared_flags.parse_own_flags()
+            t2t_flags.parse_own_flags()
         self._check_unknown(unknown, own_names, bool(flags.t2t_usr_dir))
-        if idle := [name for name in idle if not shared_flags.is_defined(name)]:
+        if idle := [name for name in idle if not t2t_flags.is_defined(name)]:
             logger.info(f"These flags have no effect on {self.name}: --{', --'.join(idle)}.")
         if flags.registry_help is not None:
             print(registry.help_string(flags.registry_help))
@@ -191,7 +193,7 @@ class Command:
             if word.startswith("-") and word.lstrip("-")[:1].isalpha():
                 name = word.lstrip("-").partition("=")[0]
                 may_be_a_value = "=" not in word
-                if shared_flags.is_defined(name):
+                if t2t_flags.is_defined(name):
                     continue
                 if not has_usr_dir or difflib.get_close_matches(name, names, 1, _LIKE_A_SLIP):
                     hint = did_you_mean(name, names, "--") or " See --help."
@@ -208,12 +210,8 @@ class Command:
 
 # --registry_help is both T2T's switch and our filter.
 _REGISTRY_HELP_SPELLINGS = {
-    "--registry_help": "--registry_help=",
-    "--registry_help=True": "--registry_help=",
-    "--registry_help=true": "--registry_help=",
-    "--registry_help=False": "",
-    "--registry_help=false": "",
-    "--noregistry_help": "",
+    **{f"--registry_help{on}": "--registry_help=" for on in ("", "=True", "=true")},
+    **dict.fromkeys(["--registry_help=False", "--registry_help=false", "--noregistry_help"], ""),
 }
 
 
@@ -288,8 +286,3 @@ def _explained(error: Exception) -> str:
         return ""
     place = f"\n  at {line}" if line else ""
     return f"{cause}{place}\nSet T2T_TRACEBACK=1 to see the whole traceback."
-
-
-def _fail(message: str, status: int = 1) -> NoReturn:
-    console.say(message)
-    raise SystemExit(status) from None

@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from t2t_lite.bin import t2t_decoder
+from t2t_lite.bin import t2t_avg_all, t2t_decoder
 from t2t_lite.bin.cli import Command, Flag, Flags
 from t2t_lite.runs import foreign, step_files, weights
 from t2t_lite.runs.averaging import copy_with_time
@@ -24,19 +24,13 @@ COMMAND = Command(
     "Decodes a file with every checkpoint of a run, into files named PROBLEM-STEP that "
     "t2t-bleu --translations_dir scores.",
     [
-        Flag("model_dir", None, "The run folder. It is only read.", required=True, is_path=True),
+        *t2t_avg_all.FOLLOWING_FLAGS,
         Flag("source", None, "A text file with one input a line.", required=True, takes_urls=True),
         Flag("translations_dir", "translations", "Where the outputs go.", is_path=True),
         Flag("beam_size", 4, "The beam's width.", minimum=1),
         Flag("alpha", 0.6, "The length penalty's power.", minimum=0),
-        Flag("min_steps", 0, "Skip checkpoints of earlier steps."),
-        Flag("wait_minutes", 0.0, "How long to wait for a new checkpoint.", minimum=0),
         Flag("decoder_command", _OWN_DECODER, "A shell command to run for each, such as qsub's."),
-        Flag("data_dir", None, "As for t2t-decoder.", takes_urls=True),
-        Flag("problem", None, "As for t2t-decoder.", aliases=("problems",)),
-        Flag("model", None, "As for t2t-decoder."),
-        Flag("hparams_set", None, "As for t2t-decoder."),
-        Flag("encoding", None, "As for t2t-decoder."),
+        *(flag for flag in t2t_decoder.COMMAND.flags if flag.name in _PASSED_ON),
     ],
     example="t2t-translate-all --model_dir=run --source=test.en --translations_dir=translations",
 )

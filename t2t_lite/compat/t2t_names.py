@@ -14,11 +14,13 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from t2t_lite.compat import shared_flags, tf1_models
-from t2t_lite.compat.missing import Missing, is_special
+from t2t_lite.compat import t2t_flags
+from t2t_lite.compat.missing import Missing, Unported, is_special
 from t2t_lite.compat.tf1_names import tensorflow as tf
 from t2t_lite.utils import files, hparams_lib, registry
+from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.hparam import HParams
+from t2t_lite.utils.registry import BUILT_IN, snake_case
 
 _PACKAGES = {
     *("", "bin", "data_generators", "envs", "layers", "models"),
@@ -33,15 +35,11 @@ _MOVED = {
 }
 # T2T's modules have no __all__, so `import *` also brings what they import.
 _STARRED = {
-    "registry": "utils.registry",
-    "common_hparams": "layers.common_hparams",
-    "modalities": "layers.modalities",
-    "t2t_model": "utils.t2t_model",
-    "transformer": "models.transformer",
-    "problem": "data_generators.problem",
-    "text_encoder": "data_generators.text_encoder",
-    "text_problems": "data_generators.text_problems",
-    "generator_utils": "data_generators.generator_utils",
+    **dict.fromkeys(["registry", "t2t_model"], "utils"),
+    **dict.fromkeys(["common_hparams", "modalities"], "layers"),
+    **dict.fromkeys(["problem", "text_problems"], "data_generators"),
+    **dict.fromkeys(["text_encoder", "generator_utils"], "data_generators"),
+    "transformer": "models",
 }
 
 
@@ -71,10 +69,10 @@ class _View(ModuleType):
         if name == "tf":
             return tf
         if name in _STARRED and not callable(ours and vars(ours).get(name)):
-            return importlib.import_module(f"tensor2tensor.{_STARRED[name]}")
+            return importlib.import_module(f"tensor2tensor.{_STARRED[name]}.{name}")
         if ours and name in vars(ours):
             return vars(ours)[name]
-        return tf1_models.stand_in(self.__name__, name) or Missing(f"{self.__name__}.{name}")
+        return _model_stand_in(self.__name__, name) or Missing(f"{self.__name__}.{name}")
 
     def __setattr__(self, name: str, value: Any) -> None:
         if self._ours and name in vars(self._ours) and not is_special(name):
@@ -109,12 +107,8 @@ def _our_module(name: str) -> ModuleType | None:
 def _additions(module: str, ours: ModuleType | None) -> dict[str, Any]:
     """`module` is the name after `tensor2tensor.`."""
     if ours and hasattr(ours, "COMMAND"):
-        shared_flags.declare(ours.COMMAND)
-        return {
-            "main": functools.partial(_main, ours),
-            "FLAGS": shared_flags.FLAGS,
-            "flags": tf.flags,
-        }
+        t2t_flags.declare(ours.COMMAND)
+        return {"main": functools.partial(_main, ours), "FLAGS": t2t_flags.FLAGS, "flags": tf.flags}
     return _ADDITIONS.get(module, {})
 
 
@@ -122,7 +116,45 @@ def _main(command: ModuleType, argv: Any = None) -> None:
     """As in T2T, the flags are those of `sys.argv` and those assigned to FLAGS."""
     given = sys.argv[1:]
     more = [word for word in (argv or [])[1:] if word not in given]
-    command.main([sys.argv[0], *given, *more, *shared_flags.assigned(command.COMMAND)])
+    command.main([sys.argv[0], *given, *more, *t2t_flags.assigned(command.COMMAND)])
+
+
+@functools.cache
+def _model_stand_in(module: str, name: str) -> type | None:
+    """A class to derive from, if `name` is one of our models. It does not load TensorFlow."""
+    entry = registry.models.entries.get(snake_case(name))
+    if not (".models." in module and name[0].isupper() and entry and entry.origin == BUILT_IN):
+        return None
+    return type(name, (Unported,), {"missing_base": f"{module}.{name}", "_network": entry.load})
+
+
+def register_model(name_or_class: Any = None) -> Any:
+    """`registry.register_model`, for models that may be written for TF1."""
+    if isinstance(name_or_class, type):
+        return _register(None, name_or_class)
+    return functools.partial(_register, name_or_class)
+
+
+def _register(name: str | None, model: type) -> type:
+    if not (isinstance(model, type) and issubclass(model, Unported)):
+        return registry.register_model(name)(model)
+    name = name or snake_case(model.__name__)
+    summary = (model.__doc__ or "").strip().partition("\n")[0]
+    registry.models.add_lazy(name, functools.partial(_load, name, model), summary, model.__module__)
+    return model
+
+
+def _load(name: str, model: Any) -> Any:
+    """A subclass that only renames one of T2T's models works; TF1 code cannot."""
+    own_classes = [c for c in model.__mro__[:-1] if "missing_base" not in vars(c)]
+    members = [n for c in own_classes for n in vars(c) if n == "__init__" or not is_special(n)]
+    if hasattr(model, "_network") and not members:
+        return model._network()
+    raise UserError(
+        f"The model {name} is written for TensorFlow 1, on {model.missing_base}, and cannot run "
+        "here. Derive it from t2t_lite.models.base.Model and make its layers in __init__, as "
+        "docs/moving_from_t2t.md shows. The usr_dir's problems and hparams sets work as they are."
+    )
 
 
 def create_hparams(
@@ -191,19 +223,16 @@ _ADDITIONS: dict[str, dict[str, Any]] = {
         "weights_nonzero": lambda labels: tf.cast(tf.not_equal(labels, 0), tf.float32),
     },
     "problems": {"problem": registry.problem, "available": registry.list_problems},
-    "utils.contrib": {
-        "slim": lambda: tf.contrib.slim,
-        "training": lambda: tf.contrib.training,
-    },
+    "utils.contrib": {"slim": lambda: tf.contrib.slim, "training": lambda: tf.contrib.training},
     "utils.hparams_lib": _HPARAMS,
     "utils.trainer_lib": {**_HPARAMS, "set_random_seed": set_random_seed},
     "utils.registry": {
-        "register_model": tf1_models.register_model,
+        "register_model": register_model,
         "register_base_problem": registry.register_problem,
         "register_env_problem": registry.register_problem,
         "base_problem": registry.problems.__getitem__,
         "env_problem": registry.problem,
         "list_base_problems": registry.list_problems,
-        "default_name": lambda class_or_fn: registry.snake_case(class_or_fn.__name__),
+        "default_name": lambda class_or_fn: snake_case(class_or_fn.__name__),
     },
 }

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from t2t_lite.compat import shared_flags
+from t2t_lite.compat import t2t_flags
 from t2t_lite.compat.missing import Missing, is_special
 from t2t_lite.utils.hparam import HParams
 
@@ -89,7 +89,7 @@ def _our(module: str, name: str) -> Callable[..., Any]:
 
 _V1 = "tensorflow.compat.v1"
 _MODES = SimpleNamespace(TRAIN="train", EVAL="eval", PREDICT="infer")
-_FLAGS = _Names("tf.flags", "absl.flags", FLAGS=shared_flags.FLAGS)
+_FLAGS = _Names("tf.flags", "absl.flags", FLAGS=t2t_flags.FLAGS)
 _PARSING = "t2t_lite.data_generators.example_parsing"
 _TF1 = {
     "flags": _FLAGS,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from t2t_lite.layers import initializers, randomness
-from t2t_lite.layers.base import BaseLayer, standardized
+from t2t_lite.layers.base import BaseLayer
 from t2t_lite.utils.tf_import import keras, tf
 
 
@@ -109,8 +109,3 @@ class NormedConv(BaseLayer):
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
         return self.norm(self.conv(x))
-
-
-def instance_norm(x: tf.Tensor) -> tf.Tensor:
-    """Each channel of each picture by itself, so that no result depends on the batch."""
-    return tf.cast(standardized(x, [1, 2], 1e-5), x.dtype)

@@ -112,11 +112,11 @@ def average_checkpoints(
         )
 
 
-def _describing_files(folder: Path) -> dict[str, Path]:
+def _describing_files(folder: Path) -> list[Path]:
     """In the order to copy them: run.json, which vouches for the rest, comes last."""
     names = [description.HPARAMS_FILE, "flags.txt", "flags_t2t.txt", description.RUN_FILE]
     paths = [*sorted(folder.glob("vocab*")), *(folder / name for name in names)]
-    return {path.name: path for path in paths if path.is_file()}
+    return [path for path in paths if path.is_file()]
 
 
 def _check_target(source: Path, target: Path) -> None:
@@ -144,8 +144,8 @@ def _write(window: _Window, source: Path, target: Path) -> Path:
     steps[str(last.step)] = [file.step for file in window.members]
     stored = {"format_version": FORMAT_VERSION, "source": str(source.resolve()), "steps": steps}
     files.write_json(marker, stored)
-    for name, path in _describing_files(source).items():
-        copy_with_time(path, target / name)
+    for path in _describing_files(source):
+        copy_with_time(path, target / path.name)
     if not RunDescription.exists(source):
         arrays["global_step"] = np.array(last.step, np.int64)  # So that T2T reads it too.
     prefix = weights.checkpoint_prefix(target, last.step)

@@ -34,31 +34,21 @@ _FIXED_IN_CONFIG = {
     "tie_word_embeddings": True,
 }
 
-# What follows a layer's number, and its place in our block.
-_BLOCK_PARTS = {
-    "ln_1": "self_attention/before/norm",
-    "attn.c_attn": "self_attention/layer/query+key+value",
-    "attn.c_proj": "self_attention/layer/merge",
-    "ln_2": "ffn/before/norm",
-    "mlp.c_fc": "ffn/layer/expand",
-    "mlp.c_proj": "ffn/layer/reduce",
-    "attention.self.query": "self_attention/layer/query",
-    "attention.self.key": "self_attention/layer/key",
-    "attention.self.value": "self_attention/layer/value",
-    "attention.output.dense": "self_attention/layer/merge",
-    "attention.output.LayerNorm": "self_attention/after/norm",
-    "intermediate.dense": "ffn/layer/expand",
-    "output.dense": "ffn/layer/reduce",
-    "output.LayerNorm": "ffn/after/norm",
-    "attention.q_lin": "self_attention/layer/query",
-    "attention.k_lin": "self_attention/layer/key",
-    "attention.v_lin": "self_attention/layer/value",
-    "attention.out_lin": "self_attention/layer/merge",
-    "sa_layer_norm": "self_attention/after/norm",
-    "ffn.lin1": "ffn/layer/expand",
-    "ffn.lin2": "ffn/layer/reduce",
-    "output_layer_norm": "ffn/after/norm",
+# Each part of our block, and what follows a layer's number in GPT-2, BERT or DistilBERT.
+_THEIR_NAMES = {
+    "self_attention/before/norm": ["ln_1"],
+    "self_attention/layer/query+key+value": ["attn.c_attn"],
+    "self_attention/layer/query": ["attention.self.query", "attention.q_lin"],
+    "self_attention/layer/key": ["attention.self.key", "attention.k_lin"],
+    "self_attention/layer/value": ["attention.self.value", "attention.v_lin"],
+    "self_attention/layer/merge": ["attn.c_proj", "attention.output.dense", "attention.out_lin"],
+    "self_attention/after/norm": ["attention.output.LayerNorm", "sa_layer_norm"],
+    "ffn/before/norm": ["ln_2"],
+    "ffn/layer/expand": ["mlp.c_fc", "intermediate.dense", "ffn.lin1"],
+    "ffn/layer/reduce": ["mlp.c_proj", "output.dense", "ffn.lin2"],
+    "ffn/after/norm": ["output.LayerNorm", "output_layer_norm"],
 }
+_BLOCK_PARTS = {theirs: ours for ours, names in _THEIR_NAMES.items() for theirs in names}
 _OTHER_PARTS = {
     "wte": "embeddings/targets",
     "wpe": "positions/decoder",
@@ -88,11 +78,7 @@ def architecture(config: Mapping[str, Any], source: str) -> dict[str, Any]:
         name: next((config[key] for key in keys if config.get(key) is not None), default)
         for name, (keys, default) in _CONFIG_KEYS.items()
     }
-    odd = {
-        key: config[key]
-        for key, value in _FIXED_IN_CONFIG.items()
-        if config.get(key, value) != value
-    }
+    odd = {k: config[k] for k, fixed in _FIXED_IN_CONFIG.items() if config.get(k, fixed) != fixed}
     if values["ffn_activation"] not in _ACTIVATIONS:
         odd["activation"] = values["ffn_activation"]
     if odd:

@@ -16,14 +16,9 @@ class UserError(ValueError):
     """Bad input. The message names the cause and the fix; commands print it with no traceback."""
 
 
-def closest(name: str, names: Iterable[str], count: int = 3) -> list[str]:
-    """The known names most like `name`, best first."""
-    return difflib.get_close_matches(name, list(names), n=count, cutoff=0.6)
-
-
 def did_you_mean(name: str, names: Iterable[str], prefix: str = "") -> str:
     """A sentence to append to an error, or "" when nothing is close."""
-    matches = closest(name, names)
+    matches = difflib.get_close_matches(name, list(names))
     return f" Did you mean {' or '.join(prefix + m for m in matches)}?" if matches else ""
 
 

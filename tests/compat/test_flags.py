@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from t2t_lite.bin import t2t_datagen, t2t_eval, t2t_trainer
-from t2t_lite.compat import legacy_flags
+from t2t_lite.compat import t2t_flags
 from t2t_lite.training.settings import FIELDS
 from t2t_lite.utils.errors import UserError
 
@@ -33,7 +33,7 @@ def test_each_flag_is_implemented_or_noted_or_refused(name, caplog):
     flags = (T2T_FLAGS["t2t_trainer"] if name in WITH_THE_TRAINERS else {}) | T2T_FLAGS[name]
     for flag, default in flags.items():
         caplog.clear()
-        if flag in legacy_flags.REFUSED:
+        if flag in t2t_flags.REFUSED:
             assert command.parse([*required, f"--{flag}={'' if default is None else default}"])
             with pytest.raises(UserError, match=f"--{flag}.*not supported"):
                 command.parse([*required, f"--{flag}={True if default is False else 2}"])
@@ -85,7 +85,7 @@ def test_each_leftover_that_a_command_accepts_is_noted_or_refused(name, caplog):
     required = [f"--{flag.name}=x" for flag in command.flags if flag.required]
     own = {spelling for flag in command.flags for spelling in (flag.name, *flag.aliases)}
     leftovers = set(command.flag_values()) - own - {"t2t_usr_dir", "registry_help"}
-    harmless = leftovers - set(legacy_flags.REFUSED)
+    harmless = leftovers - set(t2t_flags.REFUSED)
     command.parse([*required, *(f"--{flag}=1" for flag in harmless)])
     assert set(re.findall(r"--([\w-]+)", caplog.text)) == harmless
     for flag in leftovers - harmless:

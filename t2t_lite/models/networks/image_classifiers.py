@@ -39,9 +39,8 @@ class _HalvingShortcut(BaseLayer):
     def call(self, x: tf.Tensor) -> tf.Tensor:
         offset = tf.pad(x[:, 1:, 1:], [[0, 0], [0, 1], [0, 1], [0, 0]])
         grids = (each[:, :: self.stride, :: self.stride] for each in (x, offset))
-        return self.norm(
-            tf.concat([conv(g) for conv, g in zip(self.halves, grids, strict=True)], -1)
-        )
+        halves = [conv(grid) for conv, grid in zip(self.halves, grids, strict=True)]
+        return self.norm(tf.concat(halves, -1))
 
 
 class _ShakeBlock(BaseLayer):

@@ -4,6 +4,8 @@ Most pixels stay as they were. So it predicts for each pixel whether it changes,
 256 ways for each channel, only for those that do.
 """
 
+import itertools
+
 from t2t_lite.layers import randomness
 from t2t_lite.layers.base import BaseLayer, Dense
 from t2t_lite.layers.convolutions import Conv, UpConv, in_rows_of_two, padded_to_multiple, signed
@@ -34,9 +36,8 @@ class _ContextBlock(BaseLayer):
         rows = tf.reduce_max(x, 2, keepdims=True)
         whole = self.whole(tf.reduce_max(rows, [1, 2]), actions)[:, None, None]
         gate, shift = tf.split(whole, 2, -1)
-        return x + self.out(
-            tf.nn.relu(self.conv(x) + self.row(rows) + shift) * 2 * tf.sigmoid(gate)
-        )
+        update = tf.nn.relu(self.conv(x) + self.row(rows) + shift)
+        return x + self.out(update * 2 * tf.sigmoid(gate))
 
 
 class NextFrameBasicDeterministic(Model):
@@ -56,13 +57,10 @@ class NextFrameBasicDeterministic(Model):
         seen = hparams.video_num_input_frames * self.channels
         widths = [size, 2 * size, 2 * size]
         self.actions = Dense(hparams.video_num_input_frames * self.num_actions, size)
-        entering = [4 * seen, *widths[:-1]]
-        self.down = [Conv(entering[0], size, 3, bias=0.0)]
-        self.down += [
-            Conv(a, b, 3, 2, bias=0.0) for a, b in zip(entering[1:], widths[1:], strict=True)
-        ]
+        self.down = [Conv(4 * seen, size, 3, bias=0.0)]
+        self.down += [Conv(a, b, 3, 2, bias=0.0) for a, b in itertools.pairwise(widths)]
         self.middle = [_ContextBlock(widths[-1], size) for _ in range(hparams.num_hidden_layers)]
-        self.up = [UpConv(b, a, 1, bias=0.0) for a, b in zip(widths, widths[1:], strict=False)]
+        self.up = [UpConv(b, a, 1, bias=0.0) for a, b in itertools.pairwise(widths)]
         self.refine = [Conv(width, width, bias=0.0) for width in widths[:-1]]
         self.change = Conv(size, 4, 3, bias=-4.0)
         self.colour_state = Dense(size + 4 + seen, 2 * size)

@@ -6,15 +6,8 @@ One update trains both networks: each of their losses has a gradient for its own
 import itertools
 
 from t2t_lite.layers import randomness
-from t2t_lite.layers.base import BaseLayer
-from t2t_lite.layers.convolutions import (
-    Conv,
-    UpConv,
-    in_rows_of_two,
-    instance_norm,
-    padded_to_multiple,
-    signed,
-)
+from t2t_lite.layers.base import BaseLayer, standardized
+from t2t_lite.layers.convolutions import Conv, UpConv, in_rows_of_two, padded_to_multiple, signed
 from t2t_lite.models import checks
 from t2t_lite.models.base import Assessment, Losses, Model, Tensors, assessed_by_example, mean_loss
 from t2t_lite.utils.features import TaskSpec
@@ -26,6 +19,11 @@ _LEVELS_WITH_DROPOUT = 3
 
 def _widths(first: int, count: int) -> list[int]:
     return [first * min(2**level, 8) for level in range(count)]
+
+
+def _instance_norm(x: tf.Tensor) -> tf.Tensor:
+    """Each channel of each picture by itself, so that no result depends on the batch."""
+    return tf.cast(standardized(x, [1, 2], 1e-5), x.dtype)
 
 
 class _UNet(BaseLayer):
@@ -41,13 +39,12 @@ class _UNet(BaseLayer):
         x, skips = padded_to_multiple(picture, 2 ** len(self.down)), []
         for level, conv in enumerate(self.down):
             x = conv(x)
-            x = tf.nn.leaky_relu(instance_norm(x) if 0 < level < len(self.up) else x)
+            x = tf.nn.leaky_relu(_instance_norm(x) if 0 < level < len(self.up) else x)
             skips.append(x)
         for level, (conv, skip) in enumerate(zip(self.up, skips[-2::-1], strict=True)):
-            x = tf.nn.relu(instance_norm(conv(x)))
-            x = tf.concat(
-                [randomness.dropout(x, self.dropout * (level < _LEVELS_WITH_DROPOUT)), skip], -1
-            )
+            x = tf.nn.relu(_instance_norm(conv(x)))
+            x = randomness.dropout(x, self.dropout * (level < _LEVELS_WITH_DROPOUT))
+            x = tf.concat([x, skip], -1)
         return tf.tanh(self.last(x))[:, : picture.shape[1], : picture.shape[2]]
 
 
@@ -63,7 +60,7 @@ class _PatchDiscriminator(BaseLayer):
     def call(self, source: tf.Tensor, picture: tf.Tensor, frozen: bool = False) -> tf.Tensor:
         x = tf.nn.leaky_relu(self.convs[0](tf.concat([source, picture], -1), frozen))
         for conv in self.convs[1:-1]:
-            x = tf.nn.leaky_relu(instance_norm(conv(x, frozen)))
+            x = tf.nn.leaky_relu(_instance_norm(conv(x, frozen)))
         return tf.cast(self.convs[-1](x, frozen), tf.float32)
 
 
