@@ -1,6 +1,7 @@
 """Small models and batches that the tests of models and of decoding share."""
 
 import numpy as np
+import pytest
 
 from t2t_lite.models.base import create_model
 from t2t_lite.utils.features import FeatureSpec, ModalityType, TaskSpec
@@ -21,7 +22,8 @@ TRANSFORMER = ("transformer", "transformer_tiny", SMALL)
 UT = (
     "universal_transformer",
     "universal_transformer_tiny",
-    SMALL + "num_rec_steps=2,act_max_steps=3,",
+    # Its blocks are the Transformer's, whose cases have every dropout; each is slow to trace.
+    SMALL + "num_rec_steps=2,act_max_steps=3,attention_dropout=0,relu_dropout=0,",
 )
 LSTM = ("lstm_seq2seq", "lstm_seq2seq", "hidden_size=16,")
 LSTM_ATTENTION = (
@@ -56,11 +58,15 @@ CASES = {
         "pairs",
     ),
     "ut_act_global": (UT, "recurrence_type=act,act_type=global,act_halting_bias_init=0", "pairs"),
-    "ut_highway": (UT, "recurrence_type=highway,step_timing_signal_type=sinusoid", "pairs"),
+    "ut_highway": (UT, "recurrence_type=highway,step_timing_signal_type=sinusoid", "language"),
     "ut_skip": (UT, "recurrence_type=skip,couple_carry_transform_gates=false", "language"),
-    "ut_dwa": (UT, "recurrence_type=dwa,add_or_concat_timing_signal=concat", "pairs"),
+    "ut_dwa": (UT, "recurrence_type=dwa,add_or_concat_timing_signal=concat", "language"),
     "ut_gru": (UT, "recurrence_type=gru", "pairs"),
-    "ut_lstm": (UT, "recurrence_type=lstm,add_ffn_unit_to_the_transition_function=true", "pairs"),
+    "ut_lstm": (
+        UT,
+        "recurrence_type=lstm,add_ffn_unit_to_the_transition_function=true",
+        "language",
+    ),
     "ut_sepconv": (UT, "transformer_ffn_type=sepconv", "pairs"),
     "ut_step_offset": (UT, "position_start_index=step", "pairs"),
     "ut_encoder": (("universal_transformer_encoder", *UT[1:]), "recurrence_type=act", "labels"),
@@ -76,6 +82,19 @@ CASES = {
     "lstm_luong": (LSTM_ATTENTION, "attention_mechanism=luong", "pairs"),
     "lstm_encoder": (("lstm_encoder", *LSTM[1:]), "", "labels"),
 }
+# Every other case decodes with a cache.
+WITHOUT_CACHE = {
+    *("transformer_labels", "encoder", "ut_encoder", "lstm_encoder"),  # One answer.
+    *("neural_gpu", "diagonal_neural_gpu"),  # They read no targets.
+    *("prepend_full", "ut_act_global", "ut_step_offset"),  # A position depends on later ones.
+}
+CHANGES_AS_THE_OUTPUT_GROWS = {"ut_act_global", "ut_step_offset"}
+
+
+def slow_except(cases, *quick):
+    """Parameters of a test. The quick tier keeps those in `quick`, one for each family."""
+    assert set(quick) <= set(cases)
+    return [pytest.param(case, marks=() if case in quick else pytest.mark.slow) for case in cases]
 
 
 def small_model(case, overrides=None, seed=0):

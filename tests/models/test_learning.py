@@ -2,10 +2,12 @@
 
 import itertools
 import json
+import logging
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import test_picture_models
 
 import t2t_lite
@@ -51,6 +53,14 @@ RECIPES = {
     "lstm_encoder": ("toy_labels", "lstm_seq2seq", RECURRENT),
     "attentive_gru": ("toy_shift", "attentive_gru_small", {}),
 }
+# One model of each family trains with the default flags; compiling the others adds only time.
+XLA_BY_DEFAULT = {
+    "transformer": True,
+    "universal_transformer_encoder": True,
+    "diagonal_neural_gpu": True,
+    "lstm_seq2seq": False,
+    "attentive_gru": False,
+}
 
 DECODE_ALL = """
 import json, sys, t2t_lite
@@ -81,12 +91,24 @@ class ToyLabels(Toy, text_problems.Text2ClassProblem):
         return ({"inputs": text, "label": int("a" in text)} for text in TEXTS * 20)
 
 
-def test_every_model_learns_then_decodes_in_a_new_process(tmp_path):
+def steps_for(model):
+    if model.endswith("_encoder"):
+        return 60
+    return 350 if model.endswith("transformer") else 180
+
+
+def test_every_model_has_a_recipe():
     assert {*registry.list_models(), "attentive_gru"} == {*RECIPES, *test_picture_models.MODELS}
+
+
+@pytest.mark.slow
+def test_every_model_learns_then_decodes_in_a_new_process(tmp_path, caplog):
+    caplog.set_level(logging.INFO, "t2t_lite")
     for problem in (ToyShift, ToyLabels):
         registry.register_problem(problem)
         generation.generate(problem.name, str(tmp_path / "data"), str(tmp_path))
     for model, (problem, hparams_set, overrides) in RECIPES.items():
+        caplog.clear()
         t2t_lite.train(
             tmp_path / model,
             problem=problem,
@@ -95,10 +117,11 @@ def test_every_model_learns_then_decodes_in_a_new_process(tmp_path):
             hparams=COMMON | overrides,
             data_dir=tmp_path / "data",
             usr_dir=EXAMPLE,
-            train_steps=100 if problem == "toy_labels" else 350,
+            train_steps=steps_for(model),
             schedule="train",
-            xla_compile=False,
+            **({} if model in XLA_BY_DEFAULT else {"xla_compile": False}),
         )
+        assert ("with XLA" in caplog.text) == XLA_BY_DEFAULT.get(model, False), model
     runs = [tmp_path / model for model in RECIPES]
     command = [sys.executable, "-c", DECODE_ALL, EXAMPLE, " ".join(TEXTS), *runs]
     outputs = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)

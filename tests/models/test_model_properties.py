@@ -2,17 +2,34 @@
 
 import numpy as np
 import pytest
-from model_cases import CASES, batch_of, packed_row, random_examples, small_model
+from model_cases import (
+    CASES,
+    CHANGES_AS_THE_OUTPUT_GROWS,
+    WITHOUT_CACHE,
+    batch_of,
+    packed_row,
+    random_examples,
+    slow_except,
+    small_model,
+)
 
 from t2t_lite.inference.engine import Engine
 from t2t_lite.inference.options import DecodeOptions
 from t2t_lite.layers import sequences
 from t2t_lite.utils.tf_import import tf
 
+QUICK = "transformer", "ut_skip", "neural_gpu", "lstm_language_model"
+SEEDED = {"training": True, "seed": tf.constant([3, 4])}
 
-@pytest.fixture(scope="module", params=CASES)
-def model(request):
-    return small_model(request.param)
+
+@pytest.fixture(scope="module", params=slow_except(CASES, *QUICK))
+def case(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def model(case):
+    return small_model(case)
 
 
 def tensors(batch):
@@ -22,6 +39,13 @@ def tensors(batch):
 def losses(model, batch, **options):
     found = model.compute_losses(tensors(batch), **{"training": False, **options})
     return {name: np.array([total, weight]) for name, (total, weight) in found.items()}
+
+
+def log_probs(model, examples):
+    """Of each example's targets, from one pass with no graph."""
+    rows = tf.nn.log_softmax(model.logits(tensors(batch_of(examples)))).numpy()
+    targets = [example["targets"] for example in examples]
+    return [row[np.arange(len(ids)), ids] for row, ids in zip(rows, targets, strict=True)]
 
 
 def test_padding_and_packing_change_no_result(model):
@@ -55,7 +79,12 @@ def test_every_weight_gets_a_finite_gradient_in_a_graph(model):
         assert np.isfinite(tf.convert_to_tensor(gradient)).all(), name
 
 
-def test_a_cache_changes_no_decode_and_beam_scores_are_log_probabilities(model):
+def test_it_starts_decoding_with_a_cache_unless_listed(case, model):
+    _, cache = model.start_decoding(tf.constant([[5, 1]]) if model.spec.has_inputs else None, 1)
+    assert bool(tf.nest.flatten(cache)) == (case not in WITHOUT_CACHE)
+
+
+def test_a_cache_changes_no_decode_and_beam_scores_are_log_probabilities(case, model):
     name = "inputs" if model.spec.has_inputs else "targets"
     sources = [
         example[name][: None if model.spec.has_inputs else -1] for example in random_examples(model)
@@ -63,32 +92,43 @@ def test_a_cache_changes_no_decode_and_beam_scores_are_log_probabilities(model):
     engine = Engine(model)
     options = DecodeOptions(beam_size=3, n_best=2, alpha=0.0, extra_length=2)
     found = engine.search(sources, options)
-    if getattr(model, "has_cache", False):
+    if case not in WITHOUT_CACHE:
         plain = engine.search(sources, options.updated(use_cache=False))
         for fast, slow in zip(sum(found, []), sum(plain, []), strict=True):
             assert fast[0] == slow[0]
             assert fast[1] == pytest.approx(slow[1], abs=1e-4)
-    if (
-        model.autoregressive
-        and getattr(model, "stacks", None)
-        and model.stacks["decoder"].looks_ahead
-    ):
-        return  # Its state at a position changes as the output grows.
-    for source, outputs in zip(sources, found, strict=True):
-        for ids, score in outputs:
-            whole = ids if model.spec.has_inputs else source + ids
-            if (
-                0 not in ids or model.head.positions == 1
-            ):  # An emitted 0 reads as padding in a batch.
-                [log_probs] = engine.log_probs([source], [whole])
-                assert log_probs[-len(ids) :].sum() == pytest.approx(score, abs=1e-4)
+    if case in CHANGES_AS_THE_OUTPUT_GROWS:
+        return
+    # An emitted 0 reads as padding in a batch.
+    scored = [
+        (source, ids, score)
+        for source, outputs in zip(sources, found, strict=True)
+        for ids, score in outputs
+        if 0 not in ids or model.head.positions == 1
+    ]
+    examples = [
+        {"inputs": source, "targets": ids} if model.spec.has_inputs else {"targets": source + ids}
+        for source, ids, _ in scored
+    ]
+    for row, (_, ids, score) in zip(log_probs(model, examples), scored, strict=True):
+        assert row[-len(ids) :].sum() == pytest.approx(score, abs=1e-4)
+
+
+@pytest.mark.parametrize("name", [*QUICK, "encoder"])
+def test_the_engine_scores_as_the_logits_do(name):
+    model = small_model(name)
+    examples = random_examples(model)
+    sources, targets = ([each.get(side, []) for each in examples] for side in ("inputs", "targets"))
+    found = Engine(model).log_probs(sources, targets)
+    for row, expected in zip(found, log_probs(model, examples), strict=True):
+        np.testing.assert_allclose(row, expected, atol=1e-5)
 
 
 @pytest.mark.parametrize(
-    "case", ["transformer", "language_model", "ut_act", "ut_sepconv", "lstm_luong"]
+    "name", ["transformer", "language_model", "ut_act", "ut_sepconv", "lstm_luong"]
 )
-def test_later_targets_never_change_earlier_logits(case):
-    model = small_model(case)
+def test_later_targets_never_change_earlier_logits(name):
+    model = small_model(name)
     batch = batch_of(random_examples(model, [(5, 7)]))
     before = model.logits(tensors(batch)).numpy()
     batch["targets"][0, 3:] = 2 + (batch["targets"][0, 3:] - 1) % 10
@@ -97,9 +137,9 @@ def test_later_targets_never_change_earlier_logits(case):
     assert not np.allclose(before[:, 4], after[:, 4])
 
 
-@pytest.mark.parametrize("case", ["transformer", "neural_gpu", "lstm_bahdanau"])
-def test_dropout_follows_the_seed_alone(case):
-    model = small_model(case)
+@pytest.mark.parametrize("name", ["transformer", "neural_gpu", "lstm_bahdanau"])
+def test_dropout_follows_the_seed_alone(name):
+    model = small_model(name)
     batch = batch_of(random_examples(model))
     first, again, other = (
         losses(model, batch, training=True, seed=tf.constant([7, step]))["training"][0]
@@ -108,11 +148,11 @@ def test_dropout_follows_the_seed_alone(case):
     assert first == again != other
 
 
-@pytest.mark.parametrize("case", ["transformer", "ut_mixed"])
-def test_a_position_offset_is_shared_by_both_stacks_and_only_in_training(case, monkeypatch):
-    model = small_model(case, {"max_position_offset": 1000})
+@pytest.mark.parametrize("name", ["transformer", "ut_mixed"])
+def test_a_position_offset_is_shared_by_both_stacks_and_only_in_training(name, monkeypatch):
+    model = small_model(name, {"max_position_offset": 1000})
     batch = batch_of(random_examples(model))
-    assert losses(model, batch)["training"][0] == losses(small_model(case), batch)["training"][0]
+    assert losses(model, batch)["training"][0] == losses(small_model(name), batch)["training"][0]
     starts, signal = [], sequences.timing_signal
     monkeypatch.setattr(
         sequences,
@@ -126,7 +166,7 @@ def test_a_position_offset_is_shared_by_both_stacks_and_only_in_training(case, m
 
 def gradients_of(model, batch):
     with tf.GradientTape() as tape:
-        total, _ = model.compute_losses(tensors(batch), True, tf.constant([3, 4]))["training"]
+        total, _ = model.compute_losses(tensors(batch), **SEEDED)["training"]
     found = tape.gradient(total, {name: w.value for name, w in model.named_weights().items()})
     return total.numpy(), {name: tf.convert_to_tensor(g).numpy() for name, g in found.items()}
 
@@ -141,11 +181,14 @@ def test_saving_memory_changes_no_gradient(saving):
         np.testing.assert_allclose(found[name], expected[name], atol=2e-5, err_msg=name)
 
 
-@pytest.mark.parametrize("case", ["transformer", "ut_act", "diagonal_neural_gpu", "lstm_bahdanau"])
+@pytest.mark.parametrize(
+    "name",
+    slow_except(["transformer", "ut_act", "diagonal_neural_gpu", "lstm_bahdanau"], "transformer"),
+)
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
-def test_half_precision_stays_near_float32(case, dtype):
-    exact, half = small_model(case), small_model(case, {"activation_dtype": dtype})
+def test_half_precision_stays_near_float32(name, dtype):
+    exact, half = small_model(name), small_model(name, {"activation_dtype": dtype})
     batch = batch_of(random_examples(exact), extra_rows=1)
     loss, gradients = gradients_of(half, batch)
-    assert loss == pytest.approx(gradients_of(exact, batch)[0], rel=0.03)
+    assert loss == pytest.approx(losses(exact, batch, **SEEDED)["training"][0], rel=0.03)
     assert all(g.dtype == np.float32 and np.isfinite(g).all() for g in gradients.values())

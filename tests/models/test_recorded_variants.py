@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import t2t_lite
+from t2t_lite.inference.loading import open_run
 from t2t_lite.runs import weights
+from t2t_lite.utils.tf_import import tf
 
 RECORDED = json.loads(
     gzip.decompress((Path(__file__).parent / "recorded/t2t_variants.json.gz").read_bytes())
@@ -21,6 +22,6 @@ def test_logits_equal_t2ts(name, tmp_path):
     (tmp_path / "hparams.json").write_text(json.dumps(case["hparams"]))
     arrays = {name: np.float32(values) for name, values in case["weights"].items()}
     weights.write_arrays(tmp_path / "model.ckpt-0", arrays)
-    model = t2t_lite.load(tmp_path, problem=case["problem"])
-    logits = model.logits({"inputs": [case["inputs"]], "targets": [case["targets"]]})
+    model = open_run(tmp_path, problem=case["problem"]).model
+    logits = model.logits({side: tf.constant([case[side]]) for side in ("inputs", "targets")})
     np.testing.assert_allclose(logits[0], case["logits"], atol=1e-4)

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from model_cases import slow_except
 
 from t2t_lite.inference.loading import open_run
 from t2t_lite.inference.predictor import Predictor
@@ -25,13 +26,14 @@ CASES = [
     "ut_lstm",
     "ut_sepconv",
 ]
+QUICK = "neural_gpu", "transformer_encoder", "ut_encoder"
 
 
 def test_every_recorded_case_is_listed(shared):
     assert sorted(path.name for path in (shared / "reference/models").iterdir()) == CASES
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", slow_except(CASES, *QUICK))
 def test_matches_t2t(shared, case):
     folder = shared / "reference/models" / case
     expected = json.loads((folder / "expected.json").read_text())
@@ -39,7 +41,11 @@ def test_matches_t2t(shared, case):
     predictor = Predictor(run.model, run.encoders)
 
     real = (np.array(expected["targets"]) > 0) | (run.model.head.positions == 1)
-    logits = predictor.logits({name: expected[name] for name in run.model.spec.features})
+    ids = {name: tf.constant(expected[name]) for name in run.model.spec.features}
+    logits = run.model.logits(ids).numpy()
+    if case in QUICK:  # The same through a graph, which takes seconds to trace for a deep model.
+        traced = predictor.logits({name: expected[name] for name in ids})
+        np.testing.assert_allclose(traced[real], logits[real], atol=1e-5)
     np.testing.assert_allclose(
         logits[real], np.load(folder / "logits.npy")[real], atol=1e-4, rtol=0
     )
