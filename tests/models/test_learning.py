@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import logging
 import subprocess
 import sys
 from pathlib import Path
@@ -102,13 +101,11 @@ def test_every_model_has_a_recipe():
 
 
 @pytest.mark.slow
-def test_every_model_learns_then_decodes_in_a_new_process(tmp_path, caplog):
-    caplog.set_level(logging.INFO, "t2t_lite")
+def test_every_model_learns_then_decodes_in_a_new_process(tmp_path, capsys):
     for problem in (ToyShift, ToyLabels):
         registry.register_problem(problem)
         generation.generate(problem.name, str(tmp_path / "data"), str(tmp_path))
     for model, (problem, hparams_set, overrides) in RECIPES.items():
-        caplog.clear()
         t2t_lite.train(
             tmp_path / model,
             problem=problem,
@@ -121,7 +118,7 @@ def test_every_model_learns_then_decodes_in_a_new_process(tmp_path, caplog):
             schedule="train",
             **({} if model in XLA_BY_DEFAULT else {"xla_compile": False}),
         )
-        assert ("with XLA" in caplog.text) == XLA_BY_DEFAULT.get(model, False), model
+        assert ("with XLA" in capsys.readouterr().err) == XLA_BY_DEFAULT.get(model, False), model
     runs = [tmp_path / model for model in RECIPES]
     command = [sys.executable, "-c", DECODE_ALL, EXAMPLE, " ".join(TEXTS), *runs]
     outputs = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
