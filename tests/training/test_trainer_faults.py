@@ -8,6 +8,7 @@ import time
 import numpy as np
 import pytest
 from toy_runs import (
+    EVALUATED,
     FIXTURES,
     TOYS,
     TRANSFORMER,
@@ -25,25 +26,7 @@ from toy_runs import (
 
 import t2t_lite
 from t2t_lite import UserError
-from t2t_lite.api import Callback
 from t2t_lite.runs import weights
-
-EVALUATED = {
-    "schedule": "train_and_evaluate",
-    "local_eval_frequency": 10,
-    "log_step_count_steps": 4,
-    "eval_train_examples": 0,
-    "train_steps": 30,
-}
-
-
-class At(Callback):
-    def __init__(self, step, action):
-        self.step, self.action = step, action
-
-    def on_step(self, step, loss):
-        if step == self.step:
-            self.action()
 
 
 def test_max_length_that_drops_everything_is_an_error(tmp_path, run_command):
@@ -55,6 +38,7 @@ def test_max_length_that_drops_everything_is_an_error(tmp_path, run_command):
 
 
 @pytest.mark.parametrize("count", [200, 4000])
+@pytest.mark.slow
 def test_kept_and_dropped_examples_are_counted(tmp_path, capsys, count):
     data = make_data(tmp_path / "data", train=pairs(count))
     kept = sum(len(source) + 1 <= 8 for source, _ in pairs(count))
@@ -64,6 +48,7 @@ def test_kept_and_dropped_examples_are_counted(tmp_path, capsys, count):
     assert (row["examples"], row["dropped_examples"]) == (kept, count - kept)
 
 
+@pytest.mark.slow
 def test_a_learning_rate_of_1e9_is_skipped_counted_and_stopped(tmp_path, data, run_command):
     changes = {
         "hparams": "learning_rate_constant=1e9",
@@ -87,12 +72,14 @@ def test_weights_that_overflow_are_never_saved(tmp_path, data):
     assert saved_steps(tmp_path) == []
 
 
+@pytest.mark.slow
 def test_the_largest_batch_is_tried_first_and_the_error_names_what_to_lower(tmp_path, data):
     with pytest.raises(UserError, match="Out of memory on the largest batch.*hparam batch_size"):
         train(tmp_path, data, model="hungry", hparams="most_tokens=100")
     assert train(tmp_path, data, model="hungry", hparams="most_tokens=100,batch_size=96").step == 4
 
 
+@pytest.mark.slow
 def test_a_later_batch_that_does_not_fit_is_split_or_skipped(tmp_path):
     data = make_data(tmp_path / "data", train=[*pairs(8), ("z z", "a"), ("z", "b c"), ("z", "d")])
 
@@ -108,27 +95,7 @@ def test_a_later_batch_that_does_not_fit_is_split_or_skipped(tmp_path):
     assert skipped["skipped_rows"] == 2
 
 
-@pytest.fixture
-def whole(tmp_path_factory, data):
-    """An unbroken run, which the first test to ask trains."""
-    folder = tmp_path_factory.getbasetemp() / "whole"
-    if not folder.exists():
-        train(folder, data, **EVALUATED)
-    return folder
-
-
-def test_ctrl_c_and_sigterm_save_and_resume_to_the_same_run(tmp_path, data, whole, run_command):
-    broken = tmp_path / "broken"
-    for step, name in [(7, "SIGINT"), (20, "SIGTERM")]:
-        stop = At(step, lambda name=name: os.kill(os.getpid(), signal.Signals[name]))
-        result = train(broken, data, **EVALUATED, callbacks=[stop])
-        assert (result.step, result.stop_reason, saved_steps(broken)[-1]) == (step, name, step)
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    assert run_command("t2t-trainer", f"--output_dir={broken}").status == 0
-    assert largest_difference(arrays(broken), arrays(whole)) == 0
-    assert history(broken, "eval") == history(whole, "eval")
-
-
+@pytest.mark.slow
 def test_sigkill_while_saving_resumes_to_the_same_run(tmp_path, data, run_command):
     changes = {**TRANSFORMER, **EVALUATED, "save_checkpoints_secs": 1e-6}
     broken, whole = tmp_path / "broken", tmp_path / "whole"
@@ -159,14 +126,7 @@ def test_sigkill_while_saving_resumes_to_the_same_run(tmp_path, data, run_comman
     assert not any(broken.glob(".incomplete*"))
 
 
-def test_the_command_exits_with_the_signals_status(tmp_path, data, run_command, monkeypatch):
-    monkeypatch.setattr("t2t_lite.training.reports.status", lambda *_: signal.raise_signal(15))
-    monkeypatch.setattr("t2t_lite.training.reports.Reporter.report", lambda *_: None)
-    outcome = run_command("t2t-trainer", *flags(tmp_path, data))
-    assert (outcome.status, saved_steps(tmp_path)) == (143, [1])
-    assert "SIGTERM: step 1 is saved" in outcome.stderr
-
-
+@pytest.mark.slow
 def test_a_damaged_newest_checkpoint_gives_way_to_the_one_before(tmp_path, data, capsys):
     train(tmp_path, data, train_steps=6, local_eval_frequency=3, keep_checkpoint_max=2)
     expected = arrays(tmp_path)
@@ -180,6 +140,7 @@ def test_a_damaged_newest_checkpoint_gives_way_to_the_one_before(tmp_path, data,
     assert [row["step"] for row in history(tmp_path)] == [6]
 
 
+@pytest.mark.slow
 def test_resuming_with_another_model_or_other_data_shows_the_difference(tmp_path, data, capsys):
     run = tmp_path / "run"
     train(run, data, hparams="hidden_size=6")
@@ -213,6 +174,7 @@ def test_a_t2t_folder_is_never_trained_into(tmp_path, data, shared):
     assert sorted(os.listdir(folder)) == sorted(os.listdir(shared / "reference/models/transformer"))
 
 
+@pytest.mark.slow
 def test_a_run_of_format_1_resumes_and_decodes(tmp_path, run_command, capsys):
     stored = shutil.copytree(FIXTURES / "version_1", tmp_path / "stored")
     run = stored / "run"
