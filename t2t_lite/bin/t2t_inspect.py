@@ -63,7 +63,7 @@ def run(flags: Flags) -> None:
             f"{report.bytes / 1e6:,.2f} MB; {dropped:,} longer than max_length {flags.max_length}",
         ]
         for name, lengths in sorted(report.lengths.items()):
-            if name.startswith("image/"):
+            if name.startswith("image/") or (name in kinds and kinds[name].stored_as == "bytes"):
                 continue
             low, median, high, top = inspection.percentiles(lengths, [0, 0.5, 0.99, 1])
             lines.append(f"  {name}: length {low} to {top}, median {median}, 99% within {high}")

@@ -139,7 +139,8 @@ class Modality:
         except Exception as error:  # Encoders and readers of files raise many kinds.
             if self.extensions and isinstance(error, UserError):
                 raise  # It names the file.
-            raise UserError(f"{self.called(value, number)} cannot be encoded: {error}") from error
+            cause = "it ends too soon" if isinstance(error, EOFError) else str(error) or repr(error)
+            raise UserError(f"{self.called(value, number)} cannot be encoded: {cause}") from error
 
     def called(self, value: Any, number: int) -> str:
         """The start of a sentence about a value."""
