@@ -18,7 +18,7 @@ from t2t_lite.inference.options import DecodeOptions
 from t2t_lite.layers import sequences
 from t2t_lite.utils.tf_import import tf
 
-QUICK = "transformer", "ut_skip", "neural_gpu", "lstm_language_model"
+QUICK = "language_model", "ut_skip", "neural_gpu", "lstm_language_model"
 SEEDED = {"training": True, "seed": tf.constant([3, 4])}
 
 
@@ -114,7 +114,7 @@ def test_a_cache_changes_no_decode_and_beam_scores_are_log_probabilities(case, m
         assert row[-len(ids) :].sum() == pytest.approx(score, abs=1e-4)
 
 
-@pytest.mark.parametrize("name", [*QUICK, "encoder"])
+@pytest.mark.parametrize("name", slow_except([*QUICK, "transformer", "encoder"], "language_model"))
 def test_the_engine_scores_as_the_logits_do(name):
     model = small_model(name)
     examples = random_examples(model)
