@@ -23,7 +23,7 @@ import numpy as np
 
 from t2t_lite.readers import reading_log
 from t2t_lite.records import shards, writing
-from t2t_lite.records.manifest import FeatureStats, Stats
+from t2t_lite.records.manifest import FeatureStats, Stats, by_length
 from t2t_lite.utils import errors, files, registry, streams
 from t2t_lite.utils.errors import UserError, require_extra
 
@@ -57,7 +57,8 @@ class _Mailbox:
     encoding: str | None
 
     def put(self, kind: str, key: object, value: Any) -> None:
-        files.write_bytes(f"{self.folder}/{kind}-{key}.json", json.dumps(value).encode())
+        content = json.dumps(value, default=vars).encode()
+        files.write_bytes(f"{self.folder}/{kind}-{key}.json", content)
 
     def take(self, kind: str) -> Iterator[Any]:
         for name in files.names_in(self.folder):
@@ -228,7 +229,7 @@ def _encode_task(numbered: Any, sizes: Any, shipped: _Shipped, mailbox: _Mailbox
         block = shards.sort_blocks([(piece.keys, piece.records)])
         for shard, part in shards.cut_by_shard([block], len(plan.splits[piece.split])):
             yield (piece.split, shard), part
-    mailbox.put("stats", index, [_stats_to_json(stats) for stats in totals])
+    mailbox.put("stats", index, totals)
 
 
 def _write(group: Any, shipped: _Shipped, mailbox: _Mailbox) -> None:
@@ -242,18 +243,9 @@ def _write(group: Any, shipped: _Shipped, mailbox: _Mailbox) -> None:
     mailbox.put("shard", f"{split}-{index}", shard)
 
 
-def _stats_to_json(stats: Stats) -> Any:
-    features = {
-        name: [f.kind, list(f.lengths.items()), f.extremes, f.unknown]
-        for name, f in stats.features.items()
-    }
-    return [stats.examples, features, list(stats.longest.items())]
-
-
 def _stats_from_json(stored: Any) -> Stats:
-    examples, features, longest = stored
-    restored = {
-        name: FeatureStats(kind, Counter(dict(lengths)), list(map(tuple, extremes)), unknown)
-        for name, (kind, lengths, extremes, unknown) in features.items()
-    }
-    return Stats(examples, restored, Counter(dict(longest)))
+    stats = Stats(stored["examples"], longest=Counter(by_length(stored["longest"])))
+    for name, feature in stored["features"].items():
+        lengths = Counter(by_length(feature["lengths"]))
+        stats.features[name] = FeatureStats(**feature | {"lengths": lengths})
+    return stats

@@ -353,9 +353,9 @@ class Problem(data_folder.StoredProblem):
         plain = tf.autograph.experimental.do_not_convert  # Plug-ins were written without AutoGraph.
         if self.was_reversed:
             # Preprocessing comes before `_rev`, but the limits are about what the model sees.
-            hparams, names = hparams.copy(), ("max_input_seq_length", "max_target_seq_length")
-            limits = [hparams.get(name, 0) for name in names]
-            hparams.max_target_seq_length, hparams.max_input_seq_length = limits
+            given, hparams = hparams, hparams.copy()
+            hparams.max_input_seq_length = given.get("max_target_seq_length", 0)
+            hparams.max_target_seq_length = given.get("max_input_seq_length", 0)
 
         def parse(index: Any, record: Any) -> Any:
             example: Any = self.decode_example(record)

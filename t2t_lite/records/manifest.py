@@ -120,10 +120,10 @@ class Stats:
     def to_json(self) -> dict[str, Any]:
         features: dict[str, Any] = {}
         for name, feature in sorted(self.features.items()):
-            features[name] = {"kind": feature.kind, "lengths": _sorted(feature.lengths)}
+            features[name] = {"kind": feature.kind, "lengths": by_length(feature.lengths)}
             if feature.extremes:
                 features[name] |= {"min": feature.extremes[0][0], "max": feature.extremes[1][0]}
-        return {"examples": self.examples, "longest": _sorted(self.longest), "features": features}
+        return {"examples": self.examples, "longest": by_length(self.longest), "features": features}
 
 
 def _histogram(lengths: np.ndarray) -> Counter[int]:
@@ -131,7 +131,7 @@ def _histogram(lengths: np.ndarray) -> Counter[int]:
     return Counter(dict(zip(values.tolist(), counts.tolist(), strict=True)))
 
 
-def _sorted(histogram: Mapping[Any, int]) -> Any:
+def by_length(histogram: Mapping[Any, int]) -> Any:
     """In order of length, with the keys as numbers even if they come from JSON."""
     return dict(sorted((int(length), count) for length, count in histogram.items()))
 
@@ -200,10 +200,10 @@ class Manifest:
         """The split's count and histograms, keyed by int."""
         stored = self.splits[split]
         features = {
-            name: {**feature, "lengths": _sorted(feature["lengths"])}
+            name: {**feature, "lengths": by_length(feature["lengths"])}
             for name, feature in stored["features"].items()
         }
-        longest = _sorted(stored["longest"])
+        longest = by_length(stored["longest"])
         return {"examples": stored["examples"], "longest": longest, "features": features}
 
     def checked_shards(self, data_dir: files.PathLike, split: str, checksums: bool) -> list[str]:

@@ -43,7 +43,7 @@ def stem_of(path: str) -> str:
 
 
 def split_label(path: str) -> str:
-    """ "train", "dev" or "test"."""
+    """The split's word in a shard's name: train, dev or test."""
     return os.path.basename(stem_of(path)).rpartition("-")[2]
 
 

@@ -12,6 +12,7 @@ import dataclasses
 import itertools
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -73,8 +74,7 @@ class TooManySubstringsError(Exception):
     """The trie would have more than MAX_NODES nodes."""
 
 
-@dataclasses.dataclass(frozen=True)
-class Words:
+class Words(NamedTuple):
     """Words laid end to end as symbol numbers. Each ends with `end_symbol`, found nowhere else."""
 
     symbols: np.ndarray
@@ -195,8 +195,7 @@ def _renumber(fronts: list[_Front]) -> np.ndarray:
     return distinct
 
 
-@dataclasses.dataclass(frozen=True)
-class _Selection:
+class _Selection(NamedTuple):
     """The subwords for one minimum count, as trie nodes with their counts."""
 
     trie: SubstringTrie
@@ -218,7 +217,7 @@ class SubwordLearner:
         self._max_depth = float("inf") if max_subtoken_length is None else max_subtoken_length - 1
         self._reserved = [escape_reserved(token) + WORD_END for token in reserved_tokens]
         raw = "".join([*word_counts, *reserved_tokens, *ESCAPE_CHARACTERS])
-        self._alphabet = np.flatnonzero(_seen_code_points(raw))
+        self._alphabet = np.flatnonzero(np.bincount(tokenizer.code_points(raw)))
         needs_escapes = sum(map(raw.count, "\\_\n")) > sum(map(ESCAPE_CHARACTERS.count, "\\_"))
         escaped = map(escape_reserved, word_counts) if needs_escapes else word_counts
         text = WORD_END.join([*escaped, ""])
@@ -334,13 +333,6 @@ def _keep_frequent(trie: SubstringTrie, counts: np.ndarray, min_count: float) ->
         kept[level] = counts[level] >= min_count
         np.add.at(counts, trie.parents[level], counts[level] * ~kept[level])
     return kept
-
-
-def _seen_code_points(text: str) -> np.ndarray:
-    points = tokenizer.code_points(text)
-    seen = np.zeros(int(points.max()) + 1, bool)
-    seen[points] = True
-    return seen
 
 
 def _match_lengths(text: str, subwords: Sequence[str]) -> np.ndarray | None:
