@@ -1,8 +1,11 @@
 """Which checkpoints stay, when patience ends, warm starts, and the search over runs."""
 
+import functools
 import json
 import os
 import signal
+import threading
+from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 from toy_runs import (
@@ -13,6 +16,7 @@ from toy_runs import (
     largest_difference,
     make_data,
     saved_steps,
+    skip_slow_parts,
     train,
 )
 
@@ -166,11 +170,30 @@ def test_a_search_is_resumed_inside_a_trial_and_finds_the_best(
     assert "has objective 'accuracy', not 'loss'" in changed.stderr
 
 
-def test_trials_run_in_parallel_processes(tmp_path, data, run_command, monkeypatch):
+def test_trials_run_in_parallel_processes_and_save_when_the_search_gets_sigterm(
+    tmp_path, data, run_command, monkeypatch
+):
     monkeypatch.setattr("multiprocessing.get_context", lambda method=None: FORKS)
+    pool = functools.partial(ProcessPoolExecutor, initializer=skip_slow_parts)
+    monkeypatch.setattr("concurrent.futures.ProcessPoolExecutor", pool)
+    folders = [tmp_path / f"trial-{number}" for number in (1, 2)]
+    ended = threading.Event()
+
+    def stop_once_both_train():
+        while not ended.wait(0.1):
+            if all((folder / "history.jsonl").exists() for folder in folders):
+                return signal.pthread_kill(threading.main_thread().ident, signal.SIGTERM)
+
     command = search_flags(
         tmp_path, data, "--autotune_max_trials=2", "--autotune_parallel_trials=2"
     )
-    outcome = run_command("t2t-trainer", *command)
+    threading.Thread(target=stop_once_both_train).start()
+    outcome = run_command("t2t-trainer", *command, "--train_steps=9999", "--log_step_count_steps=1")
+    ended.set()
+    assert outcome.status == 143, outcome.output
+    stopped = list(map(saved_steps, folders))
+    assert all(len(steps) == 1 and steps[0] < 9999 for steps in stopped)
+
+    outcome = run_command("t2t-trainer", *command, "--train_steps=1")
     assert outcome.status == 0, outcome.output
-    assert [saved_steps(tmp_path / f"trial-{number}") for number in (1, 2)] == [[4], [4]]
+    assert [[history(folder, "eval")[0]["step"]] for folder in folders] == stopped

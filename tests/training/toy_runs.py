@@ -102,9 +102,14 @@ def _trainer(flags, env, stderr):
     os.environ.update(env)
     os.dup2(stderr.fileno(), 2)
     signal.alarm(300)  # So that a hang fails the test.
+    skip_slow_parts()
+    t2t_trainer.main(["t2t-trainer", *flags])
+
+
+def skip_slow_parts():
+    """In a forked process, what conftest.py does for each test."""
     use_graph_optimizer(False)
     reports.draw_curves = lambda *arguments: None
-    t2t_trainer.main(["t2t-trainer", *flags])
 
 
 def use_graph_optimizer(on):
