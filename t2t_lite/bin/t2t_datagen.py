@@ -1,6 +1,7 @@
 """t2t-datagen: makes problems' data."""
 
 import fnmatch
+import gc
 import logging
 import re
 import shlex
@@ -194,6 +195,7 @@ def run(flags: Flags) -> None:
     if not flags.data_dir:
         flags.data_dir = tempfile.gettempdir()
         logger.warning(f"There is no --data_dir, so the data goes to {flags.data_dir}.")
+    gc.freeze()  # The imports made many objects and no garbage; scanning them is time lost.
     for name in names:
         generate_from_flags(
             flags,

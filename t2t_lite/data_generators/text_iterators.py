@@ -57,7 +57,12 @@ def text2text_txt_iterator(
     source_txt_path: PathLike, target_txt_path: PathLike, encoding: str | None = None
 ) -> Iterator[Sample]:
     """`inputs` and `targets` from the lines of two files. Blank lines are kept, as in T2T."""
-    return _lines_as(encoding, inputs=source_txt_path, targets=target_txt_path)
+    return from_files(_pairs, [source_txt_path, target_txt_path], encoding)
+
+
+def _pairs(*files: LineRange) -> Iterator[Sample]:
+    # A literal is much faster than `_named_lines`, and most corpora come this way.
+    return ({"inputs": inputs, "targets": targets} for inputs, targets in side_by_side(files))
 
 
 def whole_pairs(
