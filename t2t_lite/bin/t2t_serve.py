@@ -19,8 +19,8 @@ logger = logging.getLogger(__name__)
 _SECONDS_TO_FINISH = 5
 COMMAND = Command(
     "t2t-serve",
-    "Serves a run: POST /predict, /score and /attention, GET /health and /openapi.json, and a "
-    "page at / to try it.",
+    "Serves a run: POST /predict, /stream, /score and /attention, GET /health and /openapi.json, "
+    "and a page at / to try it.",
     [
         *RUN_FLAGS,
         ENGINE_FLAG,

@@ -4,6 +4,8 @@ import dataclasses
 
 MAX_BEAM_SIZE = 16
 MAX_ATTENTION_IDS = 128
+MAX_OUTPUT_IDS = 512  # Of min_length, max_length and a prefix.
+MAX_NGRAM_SIZE = 16
 
 
 @dataclasses.dataclass(frozen=True)

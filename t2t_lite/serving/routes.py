@@ -4,36 +4,46 @@ import asyncio
 import contextlib
 import dataclasses
 import importlib.resources
+import json
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any
 
 import numpy as np
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse, Response
+from fastapi.responses import JSONResponse, Response, StreamingResponse
 from starlette.exceptions import HTTPException
 
 import t2t_lite
 from t2t_lite.inference.loaded_run import LoadedRun
-from t2t_lite.inference.options import overridden
+from t2t_lite.inference.options import DecodeOptions, overridden
 from t2t_lite.inference.predictor import Predictor
+from t2t_lite.modalities import Answer
 from t2t_lite.serving import schemas
 from t2t_lite.serving.batcher import Batcher, OverloadedError
 from t2t_lite.serving.guard import Guard
-from t2t_lite.serving.limits import MAX_ATTENTION_IDS, Limits
+from t2t_lite.serving.limits import MAX_ATTENTION_IDS, MAX_OUTPUT_IDS, Limits
 from t2t_lite.utils.errors import UserError
 
 _CHARACTERS_PER_ID = 32  # A text longer than this allows is refused without being encoded.
 _PAGE_FILES = {"/": "page.html", "/page.js": "page.js", "/page.css": "page.css"}
 _MEDIA_TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css"}
-_PAGE_POLICY = "default-src 'self'; img-src data:; frame-ancestors 'none'"
+_PAGE_POLICY = "default-src 'self'; img-src data:; media-src data:; frame-ancestors 'none'"
+_OPTIONS = ["n_best", *schemas.Options.model_fields]
+
+
+class TooLongError(UserError):
+    def __init__(self, side: str, number: int, limit: str) -> None:
+        super().__init__(f"{side} {number} is too long: it is over the limit of {limit}.")
+        self.place = {side.lower(): number}
 
 
 def create_app(
     run: LoadedRun, defaults: dict[str, Any], limits: Limits, hosts: Sequence[str] | None
 ) -> FastAPI:
     predictor = run.predictor()
-    most_ids = min(limits.input_ids, predictor.input_limit(predictor.decode_options(**defaults)))
+    usual = predictor.decode_options(**defaults)
+    most_ids = min(limits.input_ids, predictor.input_limit(usual))
     limits = dataclasses.replace(limits, input_ids=most_ids)
     if predictor.inputs.holds_ids and predictor.targets.is_searched:
         predictor.predict_ids([[1]], **defaults)  # Traces the graph before the first request.
@@ -91,23 +101,59 @@ def create_app(
             limits=vars(limits),
             writes_pictures=predictor.targets.writes_files,
             input_files=list(predictor.inputs.extensions),
+            input_kind=predictor.inputs.shown_as,
+            output_kind=predictor.targets.shown_as,
+            has_attention=predictor.targets.holds_ids and not run.engine,
+            options={name: vars(usual)[name] for name in _OPTIONS if predictor.targets.is_sequence},
         )
 
-    @app.post("/predict")
+    @app.post("/predict", response_model_exclude_unset=True)
     async def predict(request: schemas.PredictRequest, call: Request) -> schemas.PredictAnswer:
         """Decodes each input. Options that are left out have the server's defaults."""
-        options = overridden(defaults, request.model_dump(exclude={"inputs"}, exclude_none=True))
-        settings = predictor.decode_options(**options)
+        options, settings = _checked_options(predictor, defaults, request)
         values = await checked(request.inputs)
         # A repeated line gets new samples, so sampled requests cannot share a batch.
         kind = object() if settings.samples else settings
-        found = await queued(call, kind, lambda t: predictor.hypotheses(t, **options), values)
+        found = await queued(call, kind, lambda v: _answers(predictor, v, options), values)
+        best = [answers[0] for answers in found]
+        _require_numbers([each.score for each in best])
+        names = {name for each in best for name in each.details}
         return schemas.PredictAnswer(
-            outputs=[_valid(each[0].text) for each in found],
+            outputs=[_valid(each.text) for each in best],
             candidates=[
-                [schemas.Candidate(text=_valid(h.text), score=h.score) for h in f] for f in found
+                [schemas.Candidate(text=_valid(a.text), score=a.score) for a in f] for f in found
             ],
+            **{name: [each.details.get(name) for each in best] for name in names},
         )
+
+    @app.post("/stream", response_class=StreamingResponse)
+    async def stream(request: schemas.StreamRequest, call: Request) -> Response:
+        """One output as JSON Lines: {"piece": text} as it grows, then {"output": all of it}.
+
+        A fault after the first piece ends it with {"error": cause} instead.
+        """
+        options, _ = _checked_options(predictor, defaults, request)
+        value = await asyncio.to_thread(_checked_turns, predictor, request.input, most_ids)
+        pieces = predictor.stream(value, None, **options | {"max_input_size": most_ids})
+
+        async def next_piece() -> str | None:
+            """A job for each, so that other requests get their turn and a hang-up ends it."""
+            [piece] = await queued(call, pieces, lambda _: [next(pieces, None)], [value])
+            return piece and _valid(piece)
+
+        async def lines(piece: str | None) -> AsyncIterator[str]:
+            output = ""
+            try:
+                while piece is not None:
+                    output += piece
+                    yield json.dumps({"piece": piece}) + "\n"
+                    piece = await next_piece()
+                yield json.dumps({"output": output}) + "\n"
+            except (UserError, OverloadedError, HTTPException) as error:
+                yield bytes(_refusal(call, error).body).decode() + "\n"
+
+        # The status waits for the first piece, since most faults show there.
+        return StreamingResponse(lines(await next_piece()), media_type="application/x-ndjson")
 
     @app.post("/score")
     async def score(request: schemas.ScoreRequest, call: Request) -> schemas.ScoreAnswer:
@@ -119,8 +165,7 @@ def create_app(
         scores = await queued(
             call, "score", lambda p: predictor.score(*zip(*p, strict=True)), pairs
         )
-        if not np.isfinite(scores).all():
-            raise UserError("The model's scores are not numbers. Serve an earlier checkpoint.")
+        _require_numbers(scores)
         return schemas.ScoreAnswer(scores=scores)
 
     @app.post("/attention")
@@ -167,10 +212,47 @@ def _checked_values(
                 continue
             is_long = kind.holds_ids and len(item) > most * _CHARACTERS_PER_ID
             if is_long or (len(encode(item, number)) > most and not kind.shape[0]):
-                raise HTTPException(
-                    413, f"{side} {number} is over the limit of {most} {kind.unit}."
-                )
+                raise TooLongError(side, number, f"{most} {kind.unit}")
     return values
+
+
+def _checked_turns(predictor: Predictor, item: Any, most: int) -> Any:
+    """A conversation is too long only if its last turn is, since the oldest are dropped."""
+    value = predictor.inputs.from_json(item)
+    if not predictor.inputs.is_blank(value) and predictor.source_within(most, value, 1)[1]:
+        raise TooLongError("Input", 1, f"{most} {predictor.inputs.unit}")
+    return value
+
+
+def _checked_options(
+    predictor: Predictor, defaults: dict[str, Any], request: schemas.Options
+) -> tuple[dict[str, Any], DecodeOptions]:
+    options = overridden(defaults, request.model_dump(include={*_OPTIONS}, exclude_none=True))
+    prefix = request.prefix or ""
+    if len(prefix) <= MAX_OUTPUT_IDS * _CHARACTERS_PER_ID:
+        if prefix != _valid(prefix):
+            raise UserError("The prefix holds half of a surrogate pair.")
+        settings = predictor.decode_options(**options)
+        if len(settings.prefix_ids) <= MAX_OUTPUT_IDS:
+            return options, settings
+    raise UserError(f"The prefix is too long: it is over the limit of {MAX_OUTPUT_IDS} ids.")
+
+
+def _answers(
+    predictor: Predictor, values: list[Any], options: dict[str, Any]
+) -> list[list[Answer]]:
+    found = list(predictor.answers(values, **options))
+    if predictor.targets.has_probabilities:
+        chances = predictor.probabilities(v for v in values if not predictor.inputs.is_blank(v))
+        for value, answers in zip(values, found, strict=True):
+            own = {} if predictor.inputs.is_blank(value) else next(chances)
+            answers[0] = answers[0]._replace(details={"probabilities": own})
+    return found
+
+
+def _require_numbers(scores: Sequence[float]) -> None:
+    if not np.isfinite(scores).all():
+        raise UserError("The model's scores are not numbers. Serve an earlier checkpoint.")
 
 
 def _valid(text: str) -> str:
@@ -179,15 +261,17 @@ def _valid(text: str) -> str:
 
 
 def _refusal(request: Request, error: Exception) -> Response:
-    status, cause, headers = 422, str(error), None
+    status, cause, headers, place = 422, str(error), None, {}
     if isinstance(error, OverloadedError):
         status, cause, headers = 503, "The queue is full. Try again shortly.", {"Retry-After": "1"}
+    elif isinstance(error, TooLongError):
+        status, place = 413, error.place
     elif isinstance(error, HTTPException):
         status, cause = error.status_code, error.detail
     elif isinstance(error, RequestValidationError):
         faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:3])
         cause = f"{'; '.join(faults)}. Send JSON as /openapi.json describes."
-    return JSONResponse({"error": _valid(cause[:500])}, status, headers)
+    return JSONResponse({"error": _valid(cause[:500]), **place}, status, headers)
 
 
 def _page_file(name: str) -> Callable[[], Response]:

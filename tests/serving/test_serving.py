@@ -1,8 +1,8 @@
 import concurrent.futures
 import json
+import math
 import random
 import re
-import shutil
 import socket
 import subprocess
 import sys
@@ -11,9 +11,8 @@ import time
 
 import httpx
 import pytest
-import uvicorn
 from fastapi.exceptions import RequestValidationError
-from playwright.sync_api import expect, sync_playwright
+from servers import CLASSES, MARKUP, live, untrained
 from shipping import served
 from starlette.testclient import TestClient
 from untrained_runs import write_run
@@ -22,12 +21,12 @@ import t2t_lite
 from t2t_lite.inference import engine
 from t2t_lite.inference.loading import open_run
 from t2t_lite.inference.predictor import Predictor
+from t2t_lite.layers.base import BaseLayer
 from t2t_lite.serving.batcher import Batcher
 from t2t_lite.serving.limits import Limits
 from t2t_lite.serving.routes import create_app
+from t2t_lite.utils.errors import UserError
 from t2t_lite.vocab.text_encoder import SubwordTextEncoder, TokenTextEncoder
-
-MARKUP = "<img/src=x/onerror=document.title='run'>"
 
 
 @pytest.fixture(scope="module")
@@ -38,22 +37,17 @@ def run(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def client(run):
-    """Of a real server, in a thread of this process."""
-    app = create_app(open_run(run), {"extra_length": 3}, Limits(input_ids=20), ["127.0.0.1"])
-    server = uvicorn.Server(uvicorn.Config(app, log_level="warning"))
-    with socket.create_server(("127.0.0.1", 0), backlog=128) as listener:
-        thread = threading.Thread(target=server.run, args=[[listener]])
-        thread.start()
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}/"
-        with httpx.Client(base_url=url, timeout=120, trust_env=False) as client:
-            yield client
-        server.should_exit = True
-        thread.join()
+    with live(open_run(run), {"extra_length": 3}, input_ids=20) as client:
+        yield client
 
 
-def request_by_hand(port, body, stated=None):
+def streamed(client, **body):
+    return [json.loads(line) for line in client.post("/stream", json=body).text.splitlines()]
+
+
+def request_by_hand(port, body, stated=None, route="/score"):
     connection = socket.create_connection(("127.0.0.1", port))
-    head = "POST /score HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\n"
+    head = f"POST {route} HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\n"
     connection.sendall(f"{head}Content-Length: {stated or len(body)}\r\n\r\n{body}".encode())
     return connection
 
@@ -101,6 +95,86 @@ def test_the_request_of_a_client_that_hung_up_is_dropped(client, monkeypatch):
     assert scored == ["a", "c"]
 
 
+@pytest.mark.slow
+def test_the_search_options_give_what_they_give_in_python(client, run):
+    options = {"min_length": 6, "max_length": 7, "no_repeat_ngram_size": 2, "prefix": "c d"}
+    options |= {"repetition_penalty": 1.5}
+    answer = client.post("/predict", json={"inputs": ["a b"], "beam_size": 1, **options}).json()
+    assert set(answer) == {"outputs", "candidates"}
+    [output] = answer["outputs"]
+    assert output == t2t_lite.load(run).predict("a b", beam_size=1, **options)
+    assert output.startswith("c d") and len(output.split()) in (6, 7)
+    *pieces, last = streamed(client, input="a b", **options)
+    assert len(pieces) > 5 and "".join(each["piece"] for each in pieces) == output
+    assert last == {"output": output}
+
+
+def test_a_stream_shares_the_model_thread_and_ends_when_its_client_hangs_up(client, monkeypatch):
+    threads = []
+
+    def endless(self, turns, rng, **options):
+        while True:
+            threads.append(threading.current_thread().name)
+            yield "a"
+
+    def steps_during_two_requests():
+        before, body = len(threads), {"inputs": ["a"], "targets": ["a"]}
+        assert [client.post("/score", json=body).status_code for _ in range(2)] == [200, 200]
+        return len(threads) - before
+
+    monkeypatch.setattr(Predictor, "stream", endless)
+    monkeypatch.setattr(Predictor, "score", lambda self, inputs, targets: [-1.0])
+    with request_by_hand(client.base_url.port, '{"input": "a"}', route="/stream") as connection:
+        assert connection.recv(12) == b"HTTP/1.1 200"
+        assert steps_during_two_requests()
+    assert any(not steps_during_two_requests() for _ in range(200))
+    assert set(threads) == {"model"}
+
+
+def test_a_fault_in_the_middle_of_a_stream_is_its_last_line(client, monkeypatch):
+    def faulty(self, turns, rng, **options):
+        yield "a"
+        raise UserError("It broke.")
+
+    monkeypatch.setattr(Predictor, "stream", faulty)
+    assert streamed(client, input="a") == [{"piece": "a"}, {"error": "It broke."}]
+
+
+@pytest.mark.slow
+def test_a_conversation_loses_its_oldest_turns_but_not_its_last(monkeypatch):
+    run = untrained("chat")
+    monkeypatch.setattr(Predictor, "predict_ids", lambda *_, **__: None)  # No need to warm up.
+    with live(run, {"extra_length": 3}, input_ids=10) as client:
+        turns = ["a " * 30, "b\tc", "d"]
+        whole = "".join(run.predictor().stream(["b c", "d"], extra_length=3))
+        assert streamed(client, input=turns)[-1] == {"output": whole}
+        refused = client.post("/stream", json={"input": turns[::-1]})
+        assert (refused.status_code, refused.json()["input"]) == (413, 1)
+        assert client.post("/stream", json={"input": ["a", 1]}).status_code == 422
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["classifier", "decoding classifier"])
+def test_a_classifier_gives_the_probabilities_that_its_search_finds(kind):
+    with live(untrained(kind)) as client:
+        answer = client.post("/predict", json={"inputs": ["a b", "", "c"], "n_best": 3}).json()
+        assert client.post("/predict", json={"inputs": [""]}).json()["probabilities"] == [{}]
+    assert [set(each) for each in answer["probabilities"]] == [{*CLASSES}, set(), {*CLASSES}]
+    for line in (0, 2):
+        searched = {each["text"]: math.exp(each["score"]) for each in answer["candidates"][line]}
+        assert answer["probabilities"][line] == pytest.approx(searched, abs=1e-5)
+
+
+@pytest.mark.slow
+def test_a_tagger_gives_words_and_tags_apart():
+    run = untrained("tagger")
+    with live(run) as client:
+        answer = client.post("/predict", json={"inputs": ["a b/c  /", ""]}).json()
+        assert client.post("/predict", json={"inputs": ["a"], "prefix": "O"}).status_code == 422
+    assert answer["words"] == [["a", "b/c", "/"], []]
+    assert answer["tags"] == run.predictor().predict(["a b/c  /", ""])
+
+
 def test_a_body_of_numbers_is_refused_at_its_first_fault(client, monkeypatch):
     counts, errors = [], RequestValidationError.errors
     monkeypatch.setattr(
@@ -115,12 +189,18 @@ def test_a_body_of_numbers_is_refused_at_its_first_fault(client, monkeypatch):
 @pytest.mark.slow
 def test_new_values_of_the_options_need_no_new_trace(client, monkeypatch):
     def ask(value):
-        kinds = {"alpha": value}, {"temperature": value}, {"top_p": value, "top_k": int(9 * value)}
+        count = int(9 * value)
+        rules = {"min_length": count, "max_length": 2 * count, "no_repeat_ngram_size": count + 1}
+        rules |= {"repetition_penalty": value, "prefix": "a b c"[:count]}
+        kinds = {"alpha": value}, {"temperature": value}, {"top_p": value, "top_k": count}, rules
+        assert "output" in streamed(client, input="a b"[:count], **rules)[-1]
         return [client.post("/predict", json={"inputs": ["a b"], **kind}).json() for kind in kinds]
 
     first = ask(0.2)
     monkeypatch.setattr(engine, "generate", None)
-    assert ask(0.9)[0]["candidates"] != first[0]["candidates"]
+    monkeypatch.setattr(BaseLayer, "__call__", None)  # A traced graph calls no layer.
+    second = ask(0.9)
+    assert all(first[kind]["candidates"] != second[kind]["candidates"] for kind in (0, 3))
 
 
 @pytest.mark.slow
@@ -141,14 +221,23 @@ def test_no_request_that_passes_validation_gives_a_500(tmp_path):
         "top_k": [0, 1, 2**31 - 1, 2**70],
         "top_p": [1e-9, 1.0, 0.0],
         "seed": [0, 2**63 - 1],
+        "min_length": [0, 1, 7],
+        "max_length": [0, 1, 9],
+        "no_repeat_ngram_size": [0, 1, 16],
+        "repetition_penalty": [0.01, 100.0, 1.0, 0.0],
+        "prefix": [*texts[:-1], "a " * 600, "a" * 20_000],
     }
     statuses = set()
     with served(run, extra_length=4) as post:
-        for _ in range(60):
+        for _ in range(80):
             options = {
-                name: rng.choice(values) for name, values in choices.items() if rng.random() < 0.4
+                name: rng.choice(values) for name, values in choices.items() if rng.random() < 0.25
             }
             statuses.add(post("/predict", inputs=rng.sample(texts, 2), **options).status_code)
+            answer = post("/stream", input=rng.choice(texts), **options)
+            last = json.loads(answer.text.splitlines()[-1])
+            assert ("output" if answer.status_code == 200 else "error") in last
+            statuses.add(answer.status_code)
         for text in texts:
             statuses.add(post("/score", inputs=[text], targets=[rng.choice(texts)]).status_code)
             statuses.add(post("/attention", input=text).status_code)
@@ -190,6 +279,13 @@ def test_32_clients_at_once_get_what_one_gets(client, run):
         (b'{"inputs": ["a"], "beam_size": 999}', 422),
         (b'{"inputs": ["a"], "alpha": NaN}', 422),
         (b'{"inputs": ["a"], "top_p": 7.0}', 422),
+        (b'{"inputs": ["a"], "min_length": 513}', 422),
+        (b'{"inputs": ["a"], "max_length": 513}', 422),
+        (b'{"inputs": ["a"], "min_length": 3, "max_length": 2}', 422),
+        (b'{"inputs": ["a"], "no_repeat_ngram_size": 17}', 422),
+        (b'{"inputs": ["a"], "prefix": "\\ud800"}', 422),
+        (b'{"inputs": ["a"], "prefix": "' + b"a " * 513 + b'"}', 422),
+        (b'{"inputs": [["a", "b"]]}', 422),
         (b'{"inputs": ["' + b"a " * 30 + b'"]}', 413),
         (b'{"inputs": [' + b'"a",' * 99 + b'"a"]}', 413),
         (b" " * 1_000_001, 413),
@@ -203,7 +299,7 @@ def test_a_bad_request_gets_a_4xx_and_the_server_stays_up(client, body, status):
 
 
 def test_it_describes_itself_and_answers_only_to_its_own_names(client):
-    assert {"/predict", "/score", "/health"} <= set(client.get("/openapi.json").json()["paths"])
+    assert {"/predict", "/stream", "/health"} <= set(client.get("/openapi.json").json()["paths"])
     assert client.get("/health", headers={"Host": "other.example"}).status_code == 400
 
 
@@ -245,24 +341,3 @@ def test_waiting_requests_share_a_batch_and_one_fault_spoils_only_its_own():
     batcher.close()
     assert batches[0] == [1, 2, 0, 4] and (first.result(), last.result()) == ([1, 0.5], [0.25])
     assert isinstance(faulty.exception(), ZeroDivisionError)
-
-
-@pytest.mark.slow
-def test_the_page_shows_output_and_attention_and_keeps_text_as_text(client):
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("needs Chromium")
-    text, requested = f"a {MARKUP}", []
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page()
-        page.on("request", lambda request: requested.append(request.url))
-        page.goto(str(client.base_url))
-        page.fill("#input", text)
-        page.click("#run")
-        expect(page.locator("#map")).to_contain_text(MARKUP, timeout=60_000)
-        expected = client.post("/predict", json={"inputs": [text]}).json()["outputs"][0]
-        assert page.text_content("#output") == expected
-        assert (page.title(), page.locator("img").count()) == ("t2t-serve", 0)
-        page.fill("#input", "a " * 50)
-        page.click("#run")
-        expect(page.locator("#error")).to_contain_text("limit of 20", timeout=60_000)
-    assert all(url.startswith(str(client.base_url)) for url in requested)
