@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from t2t_lite.bin.cli import Command, Flag, Flags
+from t2t_lite.bin.file_flags import TOKENIZER_FLAG
 from t2t_lite.utils.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -13,7 +14,7 @@ _FOR_FOLDERS = {"event_dir", "tag_suffix", "min_steps", "wait_minutes", "report_
 
 COMMAND = Command(
     "t2t-bleu",
-    "Prints T2T's uncased and cased BLEU, and sacreBLEU with its signature.",
+    "Prints T2T's uncased and cased BLEU, then sacreBLEU and chrF with 95% intervals.",
     [
         Flag(
             "reference",
@@ -30,12 +31,7 @@ COMMAND = Command(
             "With a single one, its line is all of stdout and sacreBLEU goes to stderr.",
             choices=("both", "cased", "uncased"),
         ),
-        Flag(
-            "tokenizer",
-            None,
-            "How sacreBLEU splits words. By default the reference's script decides.",
-            choices=("13a", "zh", "char", "intl", "none"),
-        ),
+        TOKENIZER_FLAG,
         Flag("encoding", None, "The files' encoding, if it is not UTF-8."),
         Flag("translations_dir", None, "Score t2t-translate-all's files instead.", is_path=True),
         Flag("event_dir", None, "Where their curve goes; by default beside them.", is_path=True),
@@ -60,7 +56,8 @@ def run(flags: Flags) -> None:
         scores = scorer.score(flags.translation)
         print(*scores.t2t_lines(), sep="\n", flush=True)
         # A script that asks for one variant takes all of stdout for its figure.
-        print(scores.sacre_line(), file=sys.stdout if flags.bleu_variant == "both" else sys.stderr)
+        stream = sys.stdout if flags.bleu_variant == "both" else sys.stderr
+        print(*scores.sacre_lines(), sep="\n", file=stream)
         return
     event_dir = flags.event_dir or flags.translations_dir
     count = bleu_files.score_folder(

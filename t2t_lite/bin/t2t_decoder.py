@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from t2t_lite.bin.cli import Command, Flag, Flags
+from t2t_lite.bin.file_flags import TABLE_FLAGS, stated
 from t2t_lite.bin.run_flags import ENGINE_FLAG, RUN_FLAGS, open_run_from_flags
 from t2t_lite.inference.options import DecodeOptions, OutputOptions, parse_decode_hparams
 from t2t_lite.utils.errors import UserError
@@ -28,17 +29,20 @@ COMMAND = Command(
         Flag(
             "decode_from_file",
             None,
-            "A text file with one input a line; or pictures or other files, a folder or a pattern.",
+            "A text file with one input a line; a CSV, TSV, JSON or Parquet table; "
+            "or pictures or other files, a folder or a pattern.",
             takes_urls=True,
         ),
         Flag(
             "decode_to_file",
             None,
             "Where outputs go; a name that ends in .jsonl gets JSON Lines with scores. "
+            "A table is copied with its predictions to a .csv, .tsv, .jsonl, .json or .parquet. "
             "Without it, FILE.MODEL.HPARAMS.PROBLEM.beamB.alphaA.decodes. "
             "For output pictures and GIFs, a folder.",
             takes_urls=True,
         ),
+        *TABLE_FLAGS,
         Flag(
             "decode_hparams",
             "",
@@ -100,7 +104,7 @@ def _decode(
 ) -> tuple[int, str]:
     """The number of outputs, and where they went. T2T's file names are for lines from lines."""
     from t2t_lite.data_generators import data_folder
-    from t2t_lite.inference import decoding
+    from t2t_lite.inference import decoding, run_tables, table_prediction
 
     target = output.decode_to_file and _sharded(output.decode_to_file, output)
     target = target or ("decodes" if predictor.targets.writes_files else "")
@@ -108,9 +112,20 @@ def _decode(
     most = output.num_samples if output.num_samples > 0 else None
     if flags.decode_from_file:
         source = _sharded(flags.decode_from_file, output)
-        items = decoding.items_of_file(predictor, source, output.delimiter, flags.encoding)
+        layout = stated(flags, TABLE_FLAGS)
+        table = run_tables.table_of_inputs(
+            predictor, loaded.columns(), source, layout, flags.encoding
+        )
+        if table:
+            items = table_prediction.items_of_table(table)
+        else:
+            items = decoding.items_of_file(predictor, source, output.delimiter, flags.encoding)
         if flags.plot_attention or flags.plot_ponder:
             items = _plotting_the_first(items, flags, predictor, options)
+        if table and table_prediction.is_table_name(target):
+            _refuse_line_options(output)
+            count = table_prediction.write_predictions(predictor, table, items, target, options)
+            return count, target
         if is_lines:
             target, most = target or _decodes_name(source, loaded, options), None
         return decoding.decode(
@@ -129,6 +144,12 @@ def _decode(
     with data_folder.reading(problem, data_dir):
         items = decoding.items_of_split(predictor, problem, shards, output, length)
         return decoding.decode(predictor, items, target, options, output, beside), target
+
+
+def _refuse_line_options(output: OutputOptions) -> None:
+    for name in ("identity_output", "delimiter", "num_samples", "log_results", "decode_reference"):
+        if getattr(output, name) != getattr(OutputOptions(), name):
+            raise UserError(f"{name} is for an output of plain lines, not a table. Leave it out.")
 
 
 def _note_idle_options(
@@ -170,6 +191,8 @@ def _check_flags(flags: Flags, output: OutputOptions) -> None:
     ]
     if len(modes) > 1:
         raise UserError(f"--{modes[0]} and --{modes[1]} exclude each other. Keep one.")
+    if (layout := stated(flags, TABLE_FLAGS)) and not flags.decode_from_file:
+        raise UserError(f"--{min(layout)} says how to read --decode_from_file, so give that too.")
     if flags.score_file and not output.decode_to_file:
         raise UserError("--score_file needs --decode_to_file, for the scores.")
     if flags.decode_interactive and output.decode_to_file:

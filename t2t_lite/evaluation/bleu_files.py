@@ -14,12 +14,17 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from sacrebleu.metrics import BLEU
 
-from t2t_lite.evaluation.text_scores import lacks_spaces, sacre_score, tokenizer_for
+from t2t_lite.evaluation.text_scores import (
+    described_interval,
+    interval_scores,
+    lacks_spaces,
+    tokenizer_for,
+)
 from t2t_lite.readers.text_lines import read_lines
 from t2t_lite.runs import step_files
 from t2t_lite.runs.events import EventWriter
@@ -85,14 +90,18 @@ def _runs(words: list[str], order: int) -> collections.Counter[tuple[str, ...]]:
 
 class FileScores(NamedTuple):
     t2t: dict[str, float]  # By T2T's names, BLEU_uncased and BLEU_cased.
-    sacre: float
-    signature: str
+    sacre: dict[str, Any]  # As `interval_scores` gives them.
 
     def t2t_lines(self) -> list[str]:
         return [f"{name} = {score:6.2f}" for name, score in self.t2t.items()]
 
-    def sacre_line(self) -> str:
-        return f"sacreBLEU = {self.sacre:6.2f} ({self.signature})"
+    def sacre_lines(self) -> list[str]:
+        """Scripts search for "BLEU", so no later line holds that word."""
+        found, titles = self.sacre, {"bleu": "sacreBLEU", "chrf": "chrF"}
+        return [
+            *(f"{t} = {found[n]:6.2f} ({found[f'{n}_signature']})" for n, t in titles.items()),
+            *(f"{n} 95% interval = {described_interval(*found[f'{n}_interval'])}" for n in titles),
+        ]
 
 
 class Scorer:
@@ -139,8 +148,8 @@ class Scorer:
         words = [list(map(self._split, lines)) for lines in texts]
         cases = ("uncased", "cased") if self._variant == "both" else (self._variant,)
         t2t = {f"BLEU_{case}": t2t_bleu(words[0], words[1:], case == "cased") for case in cases}
-        settings = "bleu", self._variant == "uncased", self._tokenizer
-        return FileScores(t2t, *sacre_score(found, wanted[0], *settings, wanted[1:]))
+        lowercase = self._variant == "uncased"
+        return FileScores(t2t, interval_scores(found, wanted, lowercase, self._tokenizer))
 
 
 def _is_composed(lines: list[str]) -> bool:
@@ -165,9 +174,9 @@ def score_folder(
     count, events = 0, EventWriter(event_dir)
     for count, file in enumerate(step_files.watch(folder, "", min_step, wait_minutes), 1):
         scores = scorer.score(file.path)
-        for line in [*scores.t2t_lines(), scores.sacre_line()]:
+        for line in [*scores.t2t_lines(), *scores.sacre_lines()]:
             logger.info(f"{file.path}: {line}")
-        named = scores.t2t | {"sacreBLEU": scores.sacre}
+        named = scores.t2t | {"sacreBLEU": scores.sacre["bleu"], "chrF": scores.sacre["chrf"]}
         values = {name + tag_suffix: score for name, score in named.items()}
         if count == 1 and report_zero:
             # The oldest file dates the start of training, for TensorBoard's relative time.

@@ -77,7 +77,7 @@ def read_examples(
             examples = list(_of_folder_or_lines(predictor, named))
         dropped = reading_log.describe_all_skipped()
     if not examples:
-        raise UserError(" ".join([f"{_listed(named)}: found 0 usable examples.", *dropped]))
+        raise UserError(" ".join([f"{listed(named)}: found 0 usable examples.", *dropped]))
     for note in dropped:
         logger.warning(note)
     return examples
@@ -87,7 +87,7 @@ def _each(typed: Any) -> list[str]:
     return list(map(os.fspath, typed if isinstance(typed, list | tuple) else [typed]))
 
 
-def _listed(named: Mapping[str, Any]) -> str:
+def listed(named: Mapping[str, Any]) -> str:
     return " ".join(f"--{flag}={path}" for flag, typed in named.items() for path in _each(typed))
 
 
@@ -139,13 +139,13 @@ def _of_folder_or_lines(predictor: Predictor, named: Mapping[str, Any]) -> Itera
     if list(named) != ["test_inputs", "test_targets"] or not predictor.model.spec.has_inputs:
         raise UserError(
             "Give --test_file; or, for a model with inputs, --test_inputs and --test_targets; or, "
-            f"for a classifier of pictures, --test_folder. It got {_listed(named) or 'none'}."
+            f"for a classifier of pictures, --test_folder. It got {listed(named) or 'none'}."
         )
     sides = [_files("test_inputs", named["test_inputs"])]
     sides += [_files("test_targets", typed) for typed in _each(named["test_targets"])]
     if len(set(map(len, sides))) > 1:
         raise UserError(
-            f"{_listed(named)} name unequal numbers of files, which must pair up. "
+            f"{listed(named)} name unequal numbers of files, which must pair up. "
             "For several references, repeat --test_targets."
         )
     if sides[2:] and kind != "text":

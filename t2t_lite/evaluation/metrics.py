@@ -231,6 +231,22 @@ class RocAuc(Metric):
         return np.mean(confusion.diagonal() / confusion.sum(1)) if confusion.sum(1).all() else None
 
 
+@registry.register_metric(Metrics.MACRO_F1)
+class MacroF1(Metric):
+    """The mean F1 of the classes that are true or predicted at least once."""
+
+    reads = ["ranks"]
+
+    def measure(self, example: Scored) -> Any:
+        true, made, size = example.targets, example.predictions, self.targets.spec.vocab_size or 0
+        sides = true[true == made], np.append(true, made[made < size])
+        return np.concatenate([np.bincount(ids, minlength=size) for ids in sides])
+
+    def value(self, *totals: float) -> float:
+        right, uses = np.reshape(totals, (2, -1))
+        return np.mean(2 * right[uses > 0] / uses[uses > 0])
+
+
 @registry.register_metric(Metrics.ENTITY_F1)
 class EntityF1(Metric):
     """F1 over whole entities, as seqeval reads them from tags."""

@@ -1,10 +1,13 @@
 """Scores of decoded text against references, from 0 to 100."""
 
+import itertools
 import statistics
 import types
 import unicodedata
 from collections.abc import Iterable, Sequence
+from typing import Any
 
+import numpy as np
 import regex
 
 from t2t_lite.utils.errors import UserError, did_you_mean
@@ -12,6 +15,7 @@ from t2t_lite.utils.metrics import Metrics
 
 _ROUGE = {Metrics.ROUGE_1: "rouge1", Metrics.ROUGE_2: "rouge2", Metrics.ROUGE_L: "rougeL"}
 TEXT_METRICS = (Metrics.BLEU, Metrics.CHRF, *_ROUGE)
+_RESAMPLES, _BOOTSTRAP_SEED = 1000, 12345  # As in `sacrebleu --confidence`.
 
 # The letters of scripts that put no spaces between words. Line_Break=SA is Thai and its kin.
 _UNSPACED = (
@@ -71,14 +75,50 @@ def sacre_score(
     hypotheses: Sequence[str],
     references: Sequence[str],
     name: str = "bleu",
-    lowercase: bool = False,
     tokenizer: str | None = None,
-    more_references: Sequence[Sequence[str]] = (),
 ) -> tuple[float, str]:
     """sacreBLEU's "bleu" or "chrf", and the signature that says how it was computed."""
+    metric = sacre_metric(name, [references], tokenizer=tokenizer)
+    return metric.corpus_score(hypotheses, [references]).score, str(metric.get_signature())
+
+
+def interval_scores(
+    hypotheses: Sequence[str],
+    sets: Sequence[Sequence[str]],
+    lowercase: bool = False,
+    tokenizer: str | None = None,
+) -> dict[str, Any]:
+    """BLEU and chrF by name; each also as NAME_interval, of 95%, and NAME_signature."""
+    scores: dict[str, Any] = {}
+    for name in (Metrics.BLEU, Metrics.CHRF):
+        metric = sacre_metric(name, sets, lowercase, tokenizer)
+        # sacreBLEU's own bootstrap holds all resamples at once, which is 80 KB for each line.
+        # These are the same ones, drawn one at a time.
+        counts = np.array(metric._extract_corpus_statistics(hypotheses, sets))
+        rng, size = np.random.default_rng(_BOOTSTRAP_SEED), len(counts)
+        uses = (np.bincount(rng.choice(size, size), minlength=size) for _ in range(_RESAMPLES))
+        score, *resampled = (
+            metric._compute_score_from_stats((each @ counts).tolist())
+            for each in itertools.chain([np.ones(size, int)], uses)
+        )
+        score.estimate_ci(resampled)
+        scores[name] = score.score
+        scores[f"{name}_interval"] = [score._mean - score._ci, score._mean + score._ci]
+        scores[f"{name}_signature"] = str(metric.get_signature())
+    return scores
+
+
+def described_interval(low: float, high: float) -> str:
+    """With the form in which sacreBLEU prints it."""
+    return f"{low:.2f} to {high:.2f} ({(low + high) / 2:.2f} ± {(high - low) / 2:.2f})"
+
+
+def sacre_metric(
+    name: str, sets: Sequence[Sequence[str]], lowercase: bool = False, tokenizer: str | None = None
+) -> Any:
+    """sacreBLEU's BLEU or CHRF, set up to suit these sets of references."""
     from sacrebleu.metrics import BLEU, CHRF
 
-    sets = [references, *more_references]
     metric: BLEU | CHRF = CHRF(lowercase=lowercase)
     if name == Metrics.BLEU:
         lines = [line for each in sets for line in each]
@@ -86,8 +126,7 @@ def sacre_score(
         # Where no reference has four tokens, even a perfect translation would score 0.
         if not tokenizer and all(len(metric.tokenizer(line).split()) < 4 for line in lines):
             metric.effective_order = True
-    score = metric.corpus_score(hypotheses, sets).score
-    return score, str(metric.get_signature())
+    return metric
 
 
 def _rouge(hypotheses: Sequence[str], references: Sequence[str], kind: str) -> float:

@@ -154,6 +154,13 @@ def on_one_line(text: str) -> str:
     return _BREAKS.sub(" ", text)
 
 
+def json_line(value: Any, default: Callable[[Any], Any] | None = None) -> str:
+    """One line for every reader, in which text stays legible."""
+    line = json.dumps(value, ensure_ascii=False, default=default)
+    escaped = _BREAKS.sub(lambda m: f"\\u{ord(m[0]):04x}", line)
+    return escaped.encode(errors="backslashreplace").decode() + "\n"
+
+
 def formatted(found: Sequence[Answer], output: OutputOptions) -> str:
     """T2T's form: the outputs, each followed by its score if asked for, with tabs between."""
     cells = []
@@ -174,13 +181,11 @@ def _line(
 ) -> str:
     """An input that is a file is named at the start of its line."""
     is_named = bool(predictor.inputs.extensions)
-    described = [predictor.targets.described(answer) for answer in found]
+    described = [predictor.targets.described(answer) for answer in found if _is_given(answer)]
     known = {"target": item.target.text} if is_named and item.target else {}
     if as_json:
         plain = [{"text": a.text, "score": a.score} for a in found if _is_given(a)]
-        line = {"input": item.name, "outputs": described if is_named else plain, **known}
-        escaped = _BREAKS.sub(lambda m: f"\\u{ord(m[0]):04x}", json.dumps(line, ensure_ascii=False))
-        return escaped.encode(errors="backslashreplace").decode() + "\n"
+        return json_line({"input": item.name, "outputs": described if is_named else plain, **known})
     if not is_named:
         return formatted(found, output) + output.delimiter
     cells = [f"{x:.4f}" if isinstance(x, float) else x for each in described for x in each.values()]

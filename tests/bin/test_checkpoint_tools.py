@@ -28,7 +28,7 @@ def bleu(run_command, tmp_path):
 
 
 def figures(outcome):
-    return [line.split("=")[1].split()[0] for line in outcome.stdout.splitlines()]
+    return [line.split("=")[1].split()[0] for line in outcome.stdout.splitlines()[:3]]
 
 
 @pytest.fixture(scope="module")
