@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 # Bound on first use, so that importing the package does not load TensorFlow.
 _PUBLIC = {
     "load": "t2t_lite.api",
+    "predict_table": "t2t_lite.api",
     "train": "t2t_lite.api",
     "evaluate": "t2t_lite.api",
     "Callback": "t2t_lite.api",

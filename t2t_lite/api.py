@@ -6,17 +6,19 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from t2t_lite.compat.usr_dir import import_usr_dir
+from t2t_lite.evaluation import judging
+from t2t_lite.inference import table_prediction
 from t2t_lite.inference.loading import open_run
 from t2t_lite.inference.predictor import Predictor
 from t2t_lite.runs.folder import local_folder
 from t2t_lite.training import experiment
 from t2t_lite.training.hooks import Callback, TrainResult
 from t2t_lite.training.settings import EVALUATION_SCHEDULES
-from t2t_lite.utils import console
+from t2t_lite.utils import console, files
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.files import PathLike
 
-__all__ = ["Callback", "TrainResult", "evaluate", "load", "train"]
+__all__ = ["Callback", "TrainResult", "evaluate", "load", "predict_table", "train"]
 
 
 def load(
@@ -32,6 +34,30 @@ def load(
     """
     import_usr_dir(usr_dir)
     return open_run(folder, checkpoint, **options).predictor()
+
+
+def predict_table(
+    folder: PathLike,
+    source: PathLike,
+    target: PathLike,
+    input_column: str | int | None = None,
+    *,
+    checkpoint: PathLike | None = None,
+    data_dir: PathLike | None = None,
+    usr_dir: PathLike | None = None,
+    engine: str | None = None,
+    **options: Any,
+) -> int:
+    """Copies the table `source` to `target` with the run's predictions, and returns its rows.
+
+    `options` are t2t-decoder's flags for a table, such as `delimiter`, and those of `predict`.
+    """
+    import_usr_dir(usr_dir)
+    run = open_run(folder, checkpoint, data_dir=data_dir, engine=engine)
+    given = {"input_column": input_column, **options}
+    return table_prediction.predict_table(
+        run, files.absolute(source), files.absolute(target), given
+    )
 
 
 def train(
@@ -85,11 +111,18 @@ def evaluate(
     `split` is "eval" (the default), "test" or "train_sample". `checkpoint` is "best", a step or
     a path; by default the newest. With `schedule="continuous_eval"` it evaluates each new
     checkpoint until training ends, and returns the last row.
+
+    With `test_file`, `test_inputs` and `test_targets`, or `test_folder`, it judges the run on
+    those files instead, only reads its folder, and returns the report.
     """
     folder = local_folder(output_dir)
     request = experiment.Request(problem, model, hparams_set, data_dir, hparams)
     with _console(verbose):
         import_usr_dir(usr_dir)
+        if any(settings.get(name) is not None for name in judging.FLAGS):
+            return judging.judge_folder(
+                folder, checkpoint, vars(request), settings | {"split": split}
+            )
         from t2t_lite.training.evaluate_checkpoints import evaluate_run
 
         return evaluate_run(folder, request, split, checkpoint, settings)

@@ -1,10 +1,11 @@
-"""t2t-eval: measures a trained model on a split of its data."""
+"""t2t-eval: measures a trained model on a split of its data, or on new files."""
 
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from t2t_lite.bin.cli import Command, Flag, Flags
+from t2t_lite.bin.file_flags import TEST_FLAGS, TOKENIZER_FLAG, stated
 from t2t_lite.training.settings import EVALUATION_SCHEDULES, FIELDS, kind_of
 
 NAME_FLAGS = (
@@ -17,6 +18,12 @@ NAME_FLAGS = (
     Flag("hparams", "", "Changes to the set, as name=value,name=value; also --hp_NAME=VALUE."),
     Flag("data_dir", None, "The folder of the data. A run remembers it.", takes_urls=True),
 )
+_JUDGING_FLAGS = (
+    *TEST_FLAGS,
+    TOKENIZER_FLAG,
+    Flag("report_dir", None, "Gets test files' predictions, report and picture.", takes_urls=True),
+)
+_LONG_PARTS = ("confusions", "mistakes")  # --report_dir gets them.
 
 
 def setting_flag(name: str) -> Flag:
@@ -35,7 +42,8 @@ def given_arguments(flags: Flags) -> dict[str, Any]:
 def evaluate_and_print(output_dir: str, arguments: Mapping[str, Any]) -> None:
     from t2t_lite import api
 
-    print(json.dumps(api.evaluate(output_dir, **arguments)))
+    results = api.evaluate(output_dir, **arguments)
+    print(json.dumps({name: results[name] for name in results if name not in _LONG_PARTS}))
 
 
 COMMAND = Command(
@@ -51,14 +59,16 @@ COMMAND = Command(
             "continuous_eval follows a trainer. --eval_timeout_mins implies it.",
             choices=EVALUATION_SCHEDULES,
         ),
+        *_JUDGING_FLAGS,
         *(setting_flag(name) for name, f in FIELDS.items() if f.metadata.get("evaluation")),
     ),
-    example="t2t-eval --output_dir=run --checkpoint_path=best --split=test",
+    example="t2t-eval --output_dir=run --checkpoint_path=best --split=test\n"
+    "t2t-eval --output_dir=run --test_file=new.csv --report_dir=report",
 )
 
 
 def run(flags: Flags) -> None:
-    arguments = given_arguments(flags)
+    arguments = given_arguments(flags) | stated(flags, _JUDGING_FLAGS)
     if "eval_timeout_mins" in flags.given and not flags.checkpoint_path:
         arguments.setdefault("schedule", "continuous_eval")
     arguments |= {"split": flags.split, "checkpoint": flags.checkpoint_path}

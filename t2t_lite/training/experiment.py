@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from t2t_lite.data_generators import data_folder
+from t2t_lite.data_generators import data_folder, file_problems
 from t2t_lite.runs import foreign, weights
 from t2t_lite.runs.description import RunDescription, changes, hparams_changes, vocabulary_changes
 from t2t_lite.training.first_weights import fit_to_pretrained
@@ -178,10 +178,9 @@ def plan(
     data = Data(problem, data_dir, splits, hparams.freeze(), usr_dir, held)
     if uncalled := ", ".join(name for name in _UNCALLED_MEMBERS if hasattr(data.problem, name)):
         logger.warning(f"The problem's {uncalled}: t2t_lite never calls these TF1 hooks.")
-    of_data = data.spec, data.described, data.identity
-    description = RunDescription(
-        problem, model, hparams_set, hparams, *of_data, settings.random_seed, data.folder, usr_dir
-    )
+    of_data = data.spec, data.described, data.identity, settings.random_seed, data.folder
+    columns = file_problems.stored_columns(problem, data.folder)
+    description = RunDescription(problem, model, hparams_set, hparams, *of_data, usr_dir, columns)
     if earlier and checkpoints:
         _compare(folder, earlier, description)
     kept = {name: value for name, value in stored["settings"].items() if name not in given}
