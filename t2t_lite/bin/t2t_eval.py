@@ -23,7 +23,7 @@ _JUDGING_FLAGS = (
     TOKENIZER_FLAG,
     Flag("report_dir", None, "Gets test files' predictions, report and picture.", takes_urls=True),
 )
-_LONG_PARTS = ("confusions", "mistakes")  # --report_dir gets them.
+_LONG_PARTS = ("classes", "entities", "confusions", "mistakes")  # They would bury the report.
 
 
 def setting_flag(name: str) -> Flag:

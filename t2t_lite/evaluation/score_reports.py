@@ -68,6 +68,7 @@ def confusion_figure(report: Mapping[str, Any]) -> Any:
             axes.text(column, row, str(count), ha="center", va="center", **style)
     picture = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     figure.colorbar(picture, label="Share of the true class", shrink=min(0.8, 5 / side))
+    axes.grid(alpha=0.2)
     labels = [_short(name, 30) for name in places]
     for axis, rotation in (axes.xaxis, 90), (axes.yaxis, 0):
         # A user's $ is a dollar sign, not the start of a formula.

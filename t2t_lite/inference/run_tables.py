@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import logging
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -97,6 +98,8 @@ def table_of_inputs(
             f"Each whole line of {source} is one input, since the run was not trained on a table. "
             "--input_column reads a column, and --file_format=text ends this warning."
         )
-    return (
-        dataclasses.replace(table, keeps_all=True) if isinstance(table, DelimitedTable) else table
-    )
+    if not isinstance(table, DelimitedTable):
+        return table
+    spaced_quote = re.compile(rf'(^|{re.escape(table.delimiter)}) +"(?!")')
+    keeps_spaces = not any(spaced_quote.search(line) for line in file if ' "' in line)
+    return dataclasses.replace(table, keeps_all=True, keeps_spaces=keeps_spaces)

@@ -154,6 +154,8 @@ class DelimitedTable(Table):
     """Of the examples."""
     keeps_all: bool = False
     """Whether rows of empty cells, and those that repeat the header, are rows too."""
+    keeps_spaces: bool = False
+    """Whether a cell may start with a space. Then a quote after that space opens no cell."""
 
     def flags(self) -> list[str]:
         header = "--header" if self.has_header else "--noheader"
@@ -202,7 +204,8 @@ class DelimitedTable(Table):
         if self.quoting == "none":
             yield from enumerate((line.split(self.delimiter) for line in part), part.first_line)
             return
-        dialect: Any = QUOTINGS[self.quoting] | {"skipinitialspace": self.delimiter != " "}
+        skips_spaces = self.delimiter != " " and not self.keeps_spaces
+        dialect: Any = QUOTINGS[self.quoting] | {"skipinitialspace": skips_spaces}
         ended = (line + "\n" for line in part)
         reader = csv.reader(ended, delimiter=self.delimiter, strict=True, **dialect)
         limit = text_lines.line_limit()

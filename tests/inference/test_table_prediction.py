@@ -15,7 +15,7 @@ from small_runs import LABELS, read_csv, reviews, write_csv
 from untrained_runs import words, write_run
 
 import t2t_lite
-from t2t_lite.inference import table_prediction
+from t2t_lite.inference import run_tables, table_prediction
 from t2t_lite.inference.loading import open_run
 from t2t_lite.readers.pictures import to_png
 
@@ -135,16 +135,14 @@ def test_any_format_to_any_other_keeps_every_row(source, target, predict, tmp_pa
         {"id": "007", "headline": "aaa", "note": 'two\nlines, "quoted"\tand é'},
         {"id": "", "headline": "", "note": ""},
         {"id": "id", "headline": " ", "note": "=1+1"},
-        {"id": "9", "headline": "bb", "note": "headline"},
+        {"id": "9", "headline": "bb", "note": " headline "},
     ]
     found = read(predict(write(tmp_path / f"in.{source}", rows), f"out.{target}"))
     is_text = target in ("csv", "tsv")
     gap, first = ("", GUARDED[LABELS["a"]]) if is_text else (None, LABELS["a"])
     assert [row.pop("prediction") for row in found] == [first, gap, gap, "-1"]
     assert [row.pop("probability") == gap for row in found] == [False, True, True, False]
-    assert [row | {"headline": row["headline"].strip()} for row in found] == [
-        row | {"headline": row["headline"].strip()} for row in rows
-    ]
+    assert found == rows
 
 
 @pytest.mark.parametrize(
@@ -170,6 +168,22 @@ def test_the_layout_is_kept_and_can_be_stated(predict, tmp_path):
     (source := tmp_path / "in.dat").write_text('say "hi\tbb\n')
     target = predict(source, "out.tsv", input_column=2, header=False, quoting="none")
     assert target.read_text().startswith('say "hi\tbb\t-1\t')
+
+
+def test_a_header_alone_and_spaces_before_quotes(predict, tmp_path):
+    (source := tmp_path / "in.csv").write_text("id, headline\n")
+    assert predict(source, "out.csv").read_text() == "id,headline,prediction,probability\n"
+    assert read(predict(source, "out.parquet")) == read(predict(source, "out.json")) == []
+    source.write_text('id, headline\n1, "b, b"\n')
+    assert read_csv(predict(source, "out.csv"))[1][:2] == ["1", "b, b"]
+
+
+def test_a_table_with_no_header_is_read_at_the_same_place_unless_it_has_one(run, tmp_path):
+    predictor, columns = t2t_lite.load(run), {"in_table": True, "input_column": "2"}
+    for content, text in ("1\tOne day.\n2\tTwo.\n", "One day."), ("text\tn\nHi.\t1\n", "Hi."):
+        (source := tmp_path / "in.tsv").write_text(content)
+        table = run_tables.table_of_inputs(predictor, columns, str(source), {})
+        assert next(table_prediction.items_of_table(table)).value == text
 
 
 def test_a_column_of_the_same_name_is_not_overwritten(predict, tmp_path, caplog):
