@@ -18,7 +18,7 @@ NAME_FLAGS = (
     Flag("hparams", "", "Changes to the set, as name=value,name=value; also --hp_NAME=VALUE."),
     Flag("data_dir", None, "The folder of the data. A run remembers it.", takes_urls=True),
 )
-_JUDGING_FLAGS = (
+JUDGING_FLAGS = (
     *TEST_FLAGS,
     TOKENIZER_FLAG,
     Flag("report_dir", None, "Gets test files' predictions, report and picture.", takes_urls=True),
@@ -59,7 +59,7 @@ COMMAND = Command(
             "continuous_eval follows a trainer. --eval_timeout_mins implies it.",
             choices=EVALUATION_SCHEDULES,
         ),
-        *_JUDGING_FLAGS,
+        *JUDGING_FLAGS,
         *(setting_flag(name) for name, f in FIELDS.items() if f.metadata.get("evaluation")),
     ),
     example="t2t-eval --output_dir=run --checkpoint_path=best --split=test\n"
@@ -68,7 +68,7 @@ COMMAND = Command(
 
 
 def run(flags: Flags) -> None:
-    arguments = given_arguments(flags) | stated(flags, _JUDGING_FLAGS)
+    arguments = given_arguments(flags) | stated(flags, JUDGING_FLAGS)
     if "eval_timeout_mins" in flags.given and not flags.checkpoint_path:
         arguments.setdefault("schedule", "continuous_eval")
     arguments |= {"split": flags.split, "checkpoint": flags.checkpoint_path}

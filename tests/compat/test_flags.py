@@ -70,6 +70,7 @@ def test_each_flag_of_ours_is_read(name):
         read |= {flag.name for flag in t2t_trainer._AUTOTUNE_FLAGS}  # In the order of a tuple.
     # These are handed on as a group, and must be read where they arrive.
     handed_on = {*FIELDS, *(flag.name for flag in (*t2t_datagen.DATA_FLAGS, *t2t_eval.NAME_FLAGS))}
+    handed_on |= {flag.name for flag in t2t_eval.JUDGING_FLAGS}
     library = [p for p in BIN.parent.rglob("*.py") if p.parent.name not in ("bin", "compat")]
     arrived = set().union(*map(names_read_in, library))
     for flag in handed_on:
