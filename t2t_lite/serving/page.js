@@ -29,7 +29,10 @@ async function work(task) {
   try {
     await task(mine.signal);
   } catch (error) {
-    if (!mine.signal.aborted) byId("error").textContent = error.message;
+    if (!mine.signal.aborted) {
+      byId("error").textContent = error.message;
+      byId("error").scrollIntoView({ block: "nearest" });
+    }
   }
   if (mine === newest) showProgress("");
 }
@@ -87,6 +90,7 @@ function reworded(refusal) {
 // The form.
 
 const chats = () => health.input_kind === "chat" && health.output_kind === "text";
+const hasTouchKeys = () => matchMedia("(pointer: coarse)").matches; // They lack Shift+Enter.
 const readsFrames = () => health.input_kind === "frames";
 const readsFiles = () => health.input_files.length > 0 || readsFrames();
 
@@ -110,7 +114,7 @@ async function setUp(signal) {
     byId("input").rows = 1;
   } else {
     const item = health.input_kind === "numbers" ? "list of numbers" : "text";
-    byId("hint").textContent = `One ${item} on each line. Enter runs; Shift+Enter adds a line.`;
+    byId("hint").textContent = `One ${item} on each line.${hasTouchKeys() ? "" : " Enter runs; Shift+Enter adds a line."}`;
   }
   byId("attention").open = health.input_kind === "text";
   byId("form").hidden = false;
@@ -172,6 +176,7 @@ async function readFiles(signal) {
 // Answers.
 
 async function predict(signal) {
+  byId("status").scrollIntoView({ block: "nearest" });
   const inputs = readsFiles() ? [await readFiles(signal)] : byId("input").value.trimEnd().split("\n");
   if (inputs.length > health.limits.request_texts) {
     throw new Error(`These are too many lines. Send up to ${health.limits.request_texts} at once.`);
@@ -312,8 +317,8 @@ byId("form").addEventListener("submit", (event) => {
   work(chats() ? chat : predict);
 });
 byId("input").addEventListener("keydown", (event) => {
-  const hasNoShift = matchMedia("(pointer: coarse)").matches && !chats();
-  if (event.key !== "Enter" || event.shiftKey || event.isComposing || hasNoShift) return;
+  const addsLine = event.shiftKey || (hasTouchKeys() && !chats());
+  if (event.key !== "Enter" || event.isComposing || addsLine) return;
   event.preventDefault();
   byId("form").requestSubmit();
 });

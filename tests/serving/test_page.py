@@ -4,20 +4,25 @@ import base64
 import contextlib
 import functools
 import io
+import mimetypes
 import queue
 import re
 import shutil
 import threading
+import wave
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
-from servers import MARKUP, live, untrained
+from servers import MARKUP, live, untrained, untrained_world_model
 
 from t2t_lite.inference.predictor import Predictor
 from t2t_lite.modalities import Answer
+from t2t_lite.modalities.base import from_base64
 from t2t_lite.readers.pictures import to_png
+from t2t_lite.utils.usr_dir import import_usr_dir
 
 pytestmark = pytest.mark.slow
 expect.set_options(timeout=60_000)
@@ -80,8 +85,12 @@ def texts(page, selector):
     return page.locator(selector).all_text_contents()
 
 
+def chosen(content, name):
+    return {"name": name, "mimeType": mimetypes.guess_type(name)[0], "buffer": content}
+
+
 def upload(page, content, name="picture.png"):
-    page.set_input_files("#file", {"name": name, "mimeType": "image/png", "buffer": content})
+    page.set_input_files("#file", chosen(content, name))
 
 
 def noise(side):
@@ -291,3 +300,29 @@ def test_a_picture_is_shown_as_an_output(server, visit):
     expect(page.locator("article img")).to_have_attribute("src", url)
     expect(page.locator("article img")).to_have_js_property("naturalWidth", 8)
     assert page.is_hidden("#attention")
+
+
+def test_a_plug_ins_sound_file_gets_a_player(visit):
+    import_usr_dir(Path(__file__).parents[2] / "examples/sound")
+    with wave.open(stream := io.BytesIO(), "wb") as sound:
+        sound.setparams((1, 2, 8000, 0, "NONE", ""))
+        sound.writeframes(bytes(4000))
+    with live(untrained("listener")) as client:
+        page = visit(client)
+        upload(page, stream.getvalue(), "silence.wav")
+        expect(page.locator(".class")).to_have_count(3)
+    expect(page.locator("#preview audio")).to_have_js_property("duration", 0.25)
+    assert page.get_attribute("#file", "accept") == ".wav"
+
+
+def test_frames_are_read_in_the_order_of_their_names(visit):
+    frames = {"10.png": noise(8), "9.png": noise(9)}
+    with live(untrained_world_model()) as client:
+        page = visit(client)
+        page.fill("#actions", "1, 0 1")
+        with page.expect_request("**/predict") as sent:
+            page.set_input_files("#file", [chosen(frames[name], name) for name in frames])
+        expect(page.locator("article img")).to_have_js_property("naturalWidth", 8)
+    [item] = sent.value.post_data_json["inputs"]
+    assert [from_base64(url) for url in item["frames"]] == [frames["9.png"], frames["10.png"]]
+    assert item["actions"] == [1, 0, 1]

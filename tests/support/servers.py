@@ -42,6 +42,17 @@ def live(run, defaults=None, port=0, **limits):
             thread.join()
 
 
+def untrained_world_model():
+    name = "next_frame_basic_deterministic"
+    hparams = create_hparams(name, "hidden_size=4,num_hidden_layers=1,video_num_input_frames=2")
+    frames, ids = FeatureSpec("video", 256, (None, 8, 8, 3)), FeatureSpec("symbol_weights_all", 2)
+    spec = TaskSpec(
+        {"inputs": frames, "targets": frames, "input_action": ids, "target_reward": ids}
+    )
+    description = RunDescription("lamps", name, name, hparams, spec, {})
+    return LoadedRun(description, create_model(name, hparams, spec), {}, 0, Path("model.ckpt-0"))
+
+
 def untrained(kind):
     words = TokenTextEncoder(None, vocab_list=[*"abcdefgh", MARKUP], replace_oov="h")
     text, picture = ("symbol", words, (None,)), ("image", None, (8, 8, 3))
@@ -56,6 +67,7 @@ def untrained(kind):
         "tagger": ("tag_files", "transformer_encoder", text, ("tag", TagEncoder(TAGS), (None,))),
         "chat": ("dialog_files", "transformer", history, reply),
         "picture classifier": ("classify_images", "transformer_encoder", picture, label),
+        "listener": ("spoken_digits", "transformer_encoder", ("log_mel", None, (None, 40)), label),
         "painter": ("img2img_files", "transformer_encoder", picture, picture),
     }[kind]
     features, encoders = {}, {}
