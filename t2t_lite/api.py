@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from t2t_lite.compat.usr_dir import import_usr_dir
+from t2t_lite.data_generators import data_flags
 from t2t_lite.evaluation import judging
 from t2t_lite.inference import table_prediction
 from t2t_lite.inference.loading import open_run
@@ -69,21 +70,29 @@ def train(
     hparams: str | Mapping[str, Any] | None = None,
     data_dir: PathLike | None = None,
     usr_dir: PathLike | None = None,
+    generate_data: bool = False,
+    tmp_dir: PathLike | None = None,
     callbacks: Sequence[Callback] = (),
     verbose: bool = True,
     **settings: Any,
 ) -> TrainResult:
     """Trains, or resumes the run in `output_dir`; then nothing else need be given.
 
-    `settings` are t2t-trainer's flags, such as `train_steps=1000`. Ctrl-C and SIGTERM save a
-    checkpoint and return. With `verbose=False`, messages go only to the "t2t_lite" logger.
+    `settings` are t2t-trainer's flags, such as `train_steps=1000`, and with `generate_data`
+    those of the data, such as `train_file`. Ctrl-C and SIGTERM save a checkpoint and return.
+    With `verbose=False`, messages go only to the "t2t_lite" logger.
     """
     folder = local_folder(output_dir)
     if settings.get("schedule") in EVALUATION_SCHEDULES:
         raise UserError(f"The schedule {settings['schedule']} does not train. Call evaluate().")
     request = experiment.Request(problem, model, hparams_set, data_dir, hparams)
+    of_data = {name: settings.pop(name) for name in data_flags.NAMES if name in settings}
+    if (idle := [name for name in of_data if of_data[name] is not None]) and not generate_data:
+        raise UserError(f"{idle[0]} has no effect without generate_data=True.")
     with _console(verbose), contextlib.ExitStack() as held:
         import_usr_dir(usr_dir)
+        if generate_data:
+            experiment.generate_data(request, settings, tmp_dir, of_data)
         # Mistakes are reported before TensorFlow loads, and before the folder is made.
         plan = functools.partial(experiment.plan, folder, request, settings, held)
         planned = plan()

@@ -3,11 +3,8 @@
 import fnmatch
 import gc
 import logging
-import re
-import shlex
 import tempfile
 from collections.abc import Sequence
-from typing import Any
 
 from t2t_lite.bin.cli import Command, Flag, Flags
 from t2t_lite.utils import registry
@@ -17,7 +14,6 @@ from t2t_lite.utils.jobs import DEFAULT_SEED
 logger = logging.getLogger(__name__)
 
 _SEVERAL = "Commas or a quoted * name several files."
-_STATED_BY_ZERO = ("skip_rows", "header", "comments", "image_channels")
 PROBLEM_FLAGS = (
     Flag("train_inputs", None, f"translate_files, classify_files: one input a line. {_SEVERAL}"),
     Flag("train_targets", None, "The translation or the label of each line of --train_inputs."),
@@ -59,6 +55,13 @@ PROBLEM_FLAGS = (
         choices=("subwords", "character", "sentencepiece"),
     ),
     Flag("vocab_size", None, "Its size; by default it follows the corpus's.", kind=int, minimum=1),
+    Flag(
+        "vocab_from",
+        None,
+        "Take the vocabulary, the order of the classes and the size of pictures from this run, "
+        "data folder or vocabulary file.",
+        takes_urls=True,
+    ),
     Flag("packed_length", None, "Store examples in rows of this many ids.", kind=int, minimum=2),
     Flag("max_turns", None, "In dialogue, how many turns before a reply are read.", int, minimum=1),
     Flag("image_size", None, "Their stored side: 64 to classify, 256 in pairs.", int, minimum=4),
@@ -130,39 +133,6 @@ COMMAND = Command(
 )
 
 
-def generate_from_flags(flags: Flags, problem_name: str, **arguments: Any) -> None:
-    """Needs DATA_FLAGS, `data_dir`, `tmp_dir` and `pretrained`. The rest goes to `generate`."""
-    from t2t_lite.data_generators import file_problems, generation  # Too slow for --help.
-
-    file_problems.check_limits(flags.values())
-    names = ["pretrained", *(flag.name for flag in PROBLEM_FLAGS)]
-    values = ((name, getattr(flags, name)) for name in names)
-    generation.generate(
-        problem_name,
-        flags.data_dir,
-        flags.tmp_dir,
-        max_cases=flags.max_cases,
-        encoding=flags.encoding,
-        num_concurrent_processes=flags.num_concurrent_processes,
-        beam_pipeline_options=_beam_options(flags.beam_pipeline_options),
-        options={n: v for n, v in values if v or v is not None and n in _STATED_BY_ZERO},
-        **arguments,
-    )
-
-
-def _beam_options(text: str | None) -> list[str] | None:
-    """Takes `--a=1 --b=2`, and also `a=1,b=2` as TensorFlow Datasets does."""
-    if text is None:
-        return None
-    try:
-        words = shlex.split(text)
-    except ValueError as error:
-        raise UserError(f"--beam_pipeline_options: {error}.") from error
-    if len(words) == 1:
-        return ["--" + part.lstrip("-") for part in re.split(r",(?=--|\w+=)", words[0])]
-    return words
-
-
 def _chosen_problems(patterns: str, excluded: str) -> list[str]:
     names = []
     for pattern in filter(None, map(str.strip, patterns.split(","))):
@@ -196,10 +166,14 @@ def run(flags: Flags) -> None:
         flags.data_dir = tempfile.gettempdir()
         logger.warning(f"There is no --data_dir, so the data goes to {flags.data_dir}.")
     gc.freeze()  # The imports made many objects and no garbage; scanning them is time lost.
+    from t2t_lite.data_generators import data_flags  # Too slow for --help.
+
     for name in names:
-        generate_from_flags(
-            flags,
+        data_flags.generate(
             name,
+            flags.data_dir,
+            flags.tmp_dir,
+            flags.values(),
             seed=flags.random_seed,
             overwrite=flags.overwrite,
             task_ids=_task_ids(flags),

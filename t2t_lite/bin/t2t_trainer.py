@@ -3,16 +3,16 @@
 import logging
 import re
 import signal
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from t2t_lite.bin.cli import Command, Flag, Flags
-from t2t_lite.bin.t2t_datagen import DATA_FLAGS, generate_from_flags
+from t2t_lite.bin.t2t_datagen import DATA_FLAGS
 from t2t_lite.bin.t2t_eval import NAME_FLAGS, evaluate_and_print, given_arguments, setting_flag
 from t2t_lite.training.settings import EVALUATION_SCHEDULES, FIELDS, Settings
-from t2t_lite.utils import registry
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.files import read_json
-from t2t_lite.utils.hparams_lib import create_hparams, spelled
+from t2t_lite.utils.hparams_lib import spelled
 
 logger = logging.getLogger(__name__)
 
@@ -63,16 +63,13 @@ def _with_config(flags: Flags) -> Flags:
     return merged
 
 
-def _generate(flags: Flags) -> None:
-    for name in ("problem", "data_dir", "output_dir"):
-        if not getattr(flags, name):
-            raise UserError(f"--generate_data needs --{name}.")
-    # Generating can take long, so a mistyped name is refused first.
-    if flags.model and flags.model not in registry.models:
-        registry.model(flags.model)
-    if flags.hparams_set and not flags.pretrained:
-        create_hparams(flags.hparams_set, flags.hparams)
-    generate_from_flags(flags, flags.problem)
+def _generate(flags: Flags, settings: Mapping[str, Any]) -> None:
+    from t2t_lite.training import experiment
+
+    if not flags.output_dir:
+        raise UserError("--generate_data needs --output_dir.")
+    names = flags.problem, flags.model, flags.hparams_set, flags.data_dir, flags.hparams
+    experiment.generate_data(experiment.Request(*names), settings, flags.tmp_dir, flags.values())
 
 
 def _refuse_idle_flags(flags: Flags) -> None:
@@ -86,10 +83,11 @@ def run(flags: Flags) -> None:
     if flags.config:
         flags = _with_config(flags)
     arguments = given_arguments(flags)
-    Settings.resolve({name: value for name, value in arguments.items() if name in FIELDS})
+    settings = {name: value for name, value in arguments.items() if name in FIELDS}
+    Settings.resolve(settings)
     _refuse_idle_flags(flags)
     if flags.generate_data:
-        _generate(flags)
+        _generate(flags, settings)
     if flags.schedule in EVALUATION_SCHEDULES:
         evaluate_and_print(flags.output_dir, arguments)
         return

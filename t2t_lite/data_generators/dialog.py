@@ -124,7 +124,7 @@ class DialogFiles(FileProblem, DialogProblem):
 
     @property
     def _turns_read(self) -> int:
-        return self._options.get("max_turns", self.max_turns)
+        return self._option("max_turns", self.max_turns)
 
     def _file_readers(self, file: text_lines.LineRange) -> list[file_rows.ExampleReader]:
         return [functools.partial(conversations.read, file, self._options.get("reply_speaker"))]

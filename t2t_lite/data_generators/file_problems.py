@@ -11,6 +11,8 @@ import zlib
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from t2t_lite.data_generators import data_folder, text_iterators
 from t2t_lite.data_generators.generation import manages_data
 from t2t_lite.data_generators.problem import Problem
@@ -30,7 +32,7 @@ from t2t_lite.utils.errors import UserError, did_you_mean
 logger = logging.getLogger(__name__)
 
 _TABLE_FLAGS = ["input_column", "target_column", "file_format", *file_rows.LAYOUT_FLAGS]
-VOCABULARY_FLAGS = ("vocab_type", "vocab_size", "pretrained")
+VOCABULARY_FLAGS = ("vocab_type", "vocab_size", "pretrained", "vocab_from")
 _PAIR_USAGE = "--train_inputs=FILE --train_targets=FILE, or --train_file=TABLE"
 _PAIR_KINDS = (("_file",), ("_inputs", "_targets"))
 _TEXT_NAMES = ("sentence", "content", "review", "question", "document", "body")
@@ -60,7 +62,9 @@ Sampler = Callable[[NumberedExample], dict[str, Any]]
 
 def check_limits(options: Mapping[str, Any]) -> None:
     for name, limit in LIMITS.items():
-        if (options.get(name) or 0) > limit:
+        if not isinstance(value := options.get(name) or 0, int | np.integer):
+            raise UserError(f"{name} takes a whole number, not {value!r}.")
+        if value > limit:
             raise UserError(f"--{name}={options[name]} is above the limit of {limit:,}. Lower it.")
 
 
@@ -132,6 +136,10 @@ class NoCodeProblem(Problem):
         }
         return {label: named for label, named in splits.items() if named}
 
+    def _option(self, name: str, default: Any) -> Any:
+        """A flag's value, or else what --vocab_from gave."""
+        return self._options.get(name, self._options.get("borrowed", {}).get(name, default))
+
     def _typed_paths(self) -> list[str]:
         return [typed for named in self._splits().values() for typed in named.values()]
 
@@ -193,6 +201,8 @@ class FileProblem(NoCodeProblem, Text2TextProblem):
 
     @property
     def vocab_type(self) -> str:
+        if borrowed := self._option("vocabulary", None):
+            return VocabType.CHARACTER if borrowed["kind"] == "bytes" else borrowed["kind"]
         return self._options.get("vocab_type", VocabType.SUBWORD)
 
     @property
@@ -241,7 +251,10 @@ class FileProblem(NoCodeProblem, Text2TextProblem):
         readers = {label: self._readers(label) for label in self._splits()}
         for label, own in readers.items():
             self._show_first_example(label, own)
-        has_foreign_tokenizer = self._pretrained or self.vocab_type == VocabType.SENTENCEPIECE
+        has_foreign_tokenizer = self._pretrained or self.vocab_type in (
+            "sentencepiece",
+            "pretrained",
+        )
         self._label_counts = counts = collections.Counter[str]()
         starts, total, characters = [], 0, 0
         for reader in readers["train"]:
@@ -403,10 +416,13 @@ class ClassifyFiles(FileProblem, Text2ClassProblem):
                     f"{path}: the label {label!r} ({count:,} times) is read as {kept!r}."
                 )
         labels = sorted(counts, key=lambda x: (len(x) if x.isdecimal() else math.inf, x))
+        known = self._option("classes", [])
+        if usual.keys() <= set(map(plain_label, known)):
+            labels = known
         if len(labels) < 2:
             raise UserError(f"{path}: every example has the label {labels[0]!r}. Two are needed.")
         are_texts = len(labels) > max(20, total // 2) or len(labels) == total > 3
-        if are_texts and "target_column" not in self._options:
+        if are_texts and labels is not known and "target_column" not in self._options:
             raise UserError(
                 f"{path}: {total:,} examples have {len(labels):,} different labels, such as "
                 f"{labels[0]!r:.60}. Choose the labels' column with --target_column."

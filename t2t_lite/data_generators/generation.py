@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from t2t_lite.data_generators import data_folder
+from t2t_lite.data_generators import borrowing, data_folder
 from t2t_lite.data_generators.generator_utils import UNSHUFFLED_SUFFIX
 from t2t_lite.data_generators.problem import Problem
 from t2t_lite.readers import reading_log
@@ -46,6 +46,7 @@ def generate(
     beam_pipeline_options: Sequence[str] | None = None,
     task_ids: Sequence[int] | None = None,
     options: Mapping[str, Any] | None = None,
+    vocab_from: PathLike | None = None,
 ) -> None:
     """Makes a problem's data, unless it is there and whole.
 
@@ -54,6 +55,9 @@ def generate(
     problem, options = _as_stored(registry.problem(problem_name)), dict(options or {})
     if "pretrained" in options:
         options["pretrained"] = model_hub.canonical(os.fspath(options["pretrained"]))
+    if vocab_from := options.pop("vocab_from", None) or vocab_from:
+        options["vocab_from"] = files.absolute(vocab_from)
+        _check_may_borrow(problem, options, task_ids)
     data_dir, tmp_dir = map(os.path.expanduser, (data_dir, tmp_dir or DEFAULT_TMP_DIR))
     settings = {"random_seed": seed, "max_cases": max_cases or None, "encoding": encoding}
     run = _Run(problem, data_dir, tmp_dir, settings, num_concurrent_processes)
@@ -65,6 +69,19 @@ def generate(
     if task_ids is not None:
         logger.warning(f"{problem.name} has no numbered tasks, so this run makes all of its data.")
     run.ensure_data(run.generate_all)
+
+
+def _check_may_borrow(problem: Problem, options: Mapping[str, Any], task_ids: Any) -> None:
+    if not problem.borrows:
+        raise UserError(
+            f"--vocab_from cannot apply to {problem.name}, which encodes its data in its own way. "
+            "It is for the *_files problems, classify_images, and text problems that leave the "
+            "encoding to their base class."
+        )
+    if rivals := options.keys() & borrowing.OTHER_VOCABULARY_FLAGS:
+        raise UserError(f"--vocab_from brings its own vocabulary. Drop --{min(rivals)}.")
+    if task_ids is not None:
+        raise UserError("--vocab_from cannot be used with task ids. Make the data in one run.")
 
 
 def manages_data(method: Callable[..., None]) -> Callable[..., None]:
@@ -186,7 +203,11 @@ class _Run:
         remembered = dict(old.options) if old else {}
         if self.overwrite:
             remembered.pop("pretrained", None)
+        remembered.pop("borrowed", None)
+        if self.options.keys() & borrowing.OTHER_VOCABULARY_FLAGS:
+            remembered.pop("vocab_from", None)
         options = problem.configure(self.options, remembered)
+        loan = self._loan(options.get("vocab_from"), old)
         for name in problem.idle_options:
             logger.warning(f"--{name} does nothing for {problem.name}; left for the usr_dir.")
         if old and not self.overwrite:  # Mending gives the same data again.
@@ -203,6 +224,10 @@ class _Run:
             reading_log.recording(self.settings["encoding"]) as log,
         ):
             problem.forget_encoders()
+            problem.borrowed = loan.facts if loan else {}
+            if loan:
+                options["borrowed"] = loan.facts
+                loan.copy_to(self.data_dir)
             job.watch(problem.named_files())
             write()
             if not self.journal.is_open:
@@ -210,6 +235,13 @@ class _Run:
             manifest = self._write_manifest(options, log)
         counts = (f"{split['examples']:,} {label}" for label, split in manifest.splits.items())
         logger.info(f"Wrote {', '.join(counts)} examples.")
+
+    def _loan(self, source: str | None, old: Manifest | None) -> borrowing.Loan | None:
+        """Data that is made again does with its own copy, if the source is gone."""
+        if source and old and old.options.get("vocab_from") == source and not files.exists(source):
+            with suppress(UserError):
+                return borrowing.read(self.data_dir, self.problem)
+        return borrowing.read(source, self.problem) if source else None
 
     def generate_all(self) -> None:
         _seed(current_job().seed)

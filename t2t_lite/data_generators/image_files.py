@@ -27,7 +27,8 @@ class _FolderProblem(NoCodeProblem, image_utils.ImageProblem):
 
     USAGE = "--train_folder=FOLDER"
     PATH_KINDS: Sequence[Sequence[str]] = (("_folder",),)
-    OWN_FLAGS = ("image_size", "image_channels", "skip_bad_images")
+    OWN_FLAGS = ("image_size", "image_channels", "skip_bad_images", "vocab_from")
+    borrows = "pictures"
     _DEFAULT_SIZE = 64
     _items: dict[str, list[tuple[str, ...]]] = {}
 
@@ -47,11 +48,11 @@ class _FolderProblem(NoCodeProblem, image_utils.ImageProblem):
 
     @property
     def num_channels(self) -> int:
-        return self._options.get("image_channels", 3)
+        return self._option("image_channels", 3)
 
     @property
     def image_shape(self) -> tuple[int, int]:
-        return (self._options.get("image_size", self._DEFAULT_SIZE),) * 2
+        return (self._option("image_size", self._DEFAULT_SIZE),) * 2
 
     @property
     def dataset_splits(self) -> list[dict[str, Any]]:
@@ -119,17 +120,23 @@ class ClassifyImages(_FolderProblem, image_utils.Image2ClassProblem):
         for items in self._items.values():
             items[:] = [(p, spellings.setdefault(picture_folders.composed(n), n)) for p, n in items]
         counts = collections.Counter(label for _, label in self._items["train"])
-        if len(counts) < 2:
+        known = {picture_folders.composed(name): name for name in self._option("classes", [])}
+        labels = sorted(counts)
+        if set(map(picture_folders.composed, counts)) <= known.keys():
+            labels = list(known.values())
+            for items in self._items.values():
+                items[:] = [(p, known.get(picture_folders.composed(n), n)) for p, n in items]
+        if len(labels) < 2:
             raise UserError(
                 f"{self._options['train_folder']} holds only {min(counts)!r}. --train_folder needs "
                 "a folder for each of 2 or more classes."
             )
         for path, label in itertools.chain.from_iterable(self._items.values()):
-            if label not in counts:
-                hint = did_you_mean(label, counts)
+            if label not in labels:
+                hint = did_you_mean(label, labels)
                 raise UserError(f"{path}: no training picture has the class {label!r}.{hint}")
-        logger.info(f"{len(counts)} classes: {dict(counts.most_common(10))}")
-        self._found()["labels"] = sorted(counts)
+        logger.info(f"{len(labels)} classes: {dict(counts.most_common(10))}")
+        self._found()["labels"] = labels
 
     @property
     def class_labels(self) -> list[str]:

@@ -122,6 +122,8 @@ class Problem(data_folder.StoredProblem):
     _stored: Mapping[str, Modality] = {}  # By stored feature, once `hparams` has named them.
     _task_id = -1
     idle_options: Sequence[str] = ()
+    borrows: Any = None  # What --vocab_from can give it: "text" or "pictures".
+    borrowed: Mapping[str, Any] = {}  # What it gave, while the data is being made.
 
     def __init__(self, was_reversed: bool = False, was_copy: bool = False) -> None:
         self._was_reversed, self._was_copy = was_reversed, was_copy

@@ -69,6 +69,8 @@ class TaggingProblem(Text2TextProblem):
     ) -> Iterable[Any]:
         if not files.exists(path := self._tags_path(data_dir)):
             tags = sorted(self._training_tags(data_dir, tmp_dir))
+            if set(tags) <= set(known := self.borrowed.get("classes", [])):
+                tags = known
             if not 1 < len(tags) <= _MOST_TAGS:
                 raise UserError(
                     f"{self.name}: the training split has {len(tags):,} different tag(s), such as "

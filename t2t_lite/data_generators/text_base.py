@@ -6,7 +6,13 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from t2t_lite.data_generators import data_folder, encoded_samples, example_parsing, generator_utils
+from t2t_lite.data_generators import (
+    borrowing,
+    data_folder,
+    encoded_samples,
+    example_parsing,
+    generator_utils,
+)
 from t2t_lite.data_generators.encoded_samples import EncodedSamples, TextField
 from t2t_lite.data_generators.generation import manages_data
 from t2t_lite.data_generators.problem import DatasetSplit, Problem
@@ -17,6 +23,13 @@ from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.features import ModalityType
 from t2t_lite.utils.metrics import Metrics
 from t2t_lite.vocab import encoder_base, pretrained_encoder, text_encoder
+
+_ENCODING_METHODS = (
+    "generate_data",
+    "generate_encoded_samples",
+    "get_or_create_vocab",
+    "feature_encoders",
+)
 
 
 class VocabType:
@@ -107,9 +120,23 @@ class Text2TextProblem(Problem):
     def configure(
         self, options: Mapping[str, Any], remembered: Mapping[str, Any]
     ) -> dict[str, Any]:
-        super().configure({n: v for n, v in options.items() if n != "pretrained"}, {})
-        self._pretrained = options.get("pretrained") or remembered.get("pretrained", "")
-        return {"pretrained": self._pretrained} if self._pretrained else {}
+        own = ("pretrained", "vocab_from")
+        super().configure({n: v for n, v in options.items() if n not in own}, {})
+        chosen = {n: v for n, v in {**remembered, **options}.items() if n in own}
+        self._pretrained = chosen.get("pretrained", "")
+        return chosen
+
+    @property
+    def borrows(self) -> str | None:
+        """A plug-in's own encoding might pass the borrowed vocabulary by."""
+        methods = (getattr(type(self), name) for name in _ENCODING_METHODS)
+        return "text" if all(m.__module__.startswith("t2t_lite.") for m in methods) else None
+
+    def _borrowed_vocab(self, data_dir: Any) -> Any:
+        facts = self.borrowed or borrowing.facts_in(data_dir, self.dataset_filename())
+        if not facts and (other := self.use_vocab_from_other_problem):
+            facts = borrowing.facts_in(data_dir, other.dataset_filename())
+        return borrowing.vocabulary(facts, data_dir) if facts else None
 
     def _pretrained_vocab(self, data_dir: Any) -> Any:
         path = os.path.join(data_dir, f"vocab.{self.dataset_filename()}.pretrained")
@@ -123,8 +150,10 @@ class Text2TextProblem(Problem):
 
     def get_or_create_vocab(self, data_dir: Any, tmp_dir: Any, force_get: bool = False) -> Any:
         """The encoder. A missing vocabulary is learned, unless `force_get`."""
-        if data_dir is not None and (pretrained := self._pretrained_vocab(data_dir)):
-            return pretrained
+        if data_dir is not None and (
+            given := self._borrowed_vocab(data_dir) or self._pretrained_vocab(data_dir)
+        ):
+            return given
         kind = self.vocab_type
         if kind == VocabType.CHARACTER:
             return text_encoder.ByteTextEncoder()

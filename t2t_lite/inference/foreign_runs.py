@@ -43,10 +43,7 @@ def describe_t2t_run(
             "with --output_dir, and this checkpoint with --checkpoint_path."
         )
     flags = foreign.read_flags(folder)
-    model = model or flags.get("model") or foreign.model_scope(arrays)
-    _check_family(model, folder)
-    hparams_set = hparams_set or flags.get("hparams_set", "")
-    hparams = _hparams(folder, model, hparams_set, flags)
+    model, hparams_set, hparams = t2t_recipe(folder, arrays, model, hparams_set)
     problem = problem or flags.get("problem", "")
     places = [str(data_dir)] if data_dir else []
     places += [str(folder)]
@@ -59,6 +56,17 @@ def describe_t2t_run(
     described = encoder_store.describe(encoders)[0]
     run = RunDescription(problem, model, hparams_set, hparams, spec, described, data_dir=place)
     return run, encoders
+
+
+def t2t_recipe(
+    folder: Path, arrays: Arrays, model: str | None, hparams_set: str | None
+) -> tuple[str, str, HParams]:
+    """The model, the set and the hparams, which need no vocabulary."""
+    flags = foreign.read_flags(folder)
+    model = model or flags.get("model") or foreign.model_scope(arrays)
+    _check_family(model, folder)
+    hparams_set = hparams_set or flags.get("hparams_set", "")
+    return model, hparams_set, _hparams(folder, model, hparams_set, flags)
 
 
 def _check_family(model: str, folder: Path) -> None:

@@ -72,6 +72,8 @@ class Modality:
     """How many outputs the decoder lists for a file, unless `n_best` says."""
     has_probabilities = False
     """Whether `probabilities` has any to give."""
+    class_ids: Any = ()
+    """If each target is one of some named classes: their ids."""
     shown_as = "numbers"
     """On the server's page: "numbers", "text", "chat", "label", "tags", "picture" or "frames"."""
     unit = "frames"

@@ -35,6 +35,10 @@ class Label(Ids):
     has_probabilities = True
     shown_as = "label"
 
+    @property
+    def class_ids(self) -> range:
+        return range(self.spec.vocab_size or 0)
+
     def made_up(self, rng: np.random.Generator, length: int) -> np.ndarray:
         return rng.integers(self.spec.vocab_size or 1, size=1, dtype=np.int32)
 
@@ -66,6 +70,7 @@ class SeveralLabels(Label):
 
     shape = (None,)
     judged_as = None
+    class_ids = range(0)
 
     def top(self, depth: int) -> Head:
         from t2t_lite.layers.heads import SeveralLabelsHead
@@ -84,6 +89,10 @@ class Tags(Ids):
     is_searched = False
     judged_as = "tags"
     shown_as = "tags"
+
+    @property
+    def class_ids(self) -> range:
+        return range(1, self.spec.vocab_size or 0)
 
     def top(self, depth: int) -> Head:
         from t2t_lite.layers.heads import TagHead

@@ -59,6 +59,8 @@ class Model(keras.layers.Layer):
     """Whether it writes its targets one by one, reading those before."""
     classifies = False
     """Whether it chooses one label for an example. Then `body` may return [batch, depth]."""
+    class_weights: np.ndarray | None = None
+    """By id, how much a target counts in the training loss. The trainer sets it."""
     modalities: Mapping[str, Modality] = {}
     embeddings: dict[str, keras.layers.Layer]
     head: Head
@@ -312,7 +314,10 @@ class Model(keras.layers.Layer):
     # Losses.
 
     def _target_weights(self, batch: Tensors, targets: tf.Tensor) -> tf.Tensor:
-        return self.head.target_weights(targets) * example_weights(batch)[:, None]
+        weights = self.head.target_weights(targets) * example_weights(batch)[:, None]
+        if self.class_weights is not None and randomness.is_training():
+            weights *= tf.gather(self.class_weights, targets)
+        return weights
 
     def _all_losses(
         self,

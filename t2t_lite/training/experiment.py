@@ -11,9 +11,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from t2t_lite.data_generators import data_folder, file_problems
+from t2t_lite.data_generators import data_flags, data_folder, file_problems
+from t2t_lite.modalities import Modality, modalities_of
 from t2t_lite.runs import foreign, weights
 from t2t_lite.runs.description import RunDescription, changes, hparams_changes, vocabulary_changes
+from t2t_lite.training import class_weights, fine_tuning
 from t2t_lite.training.first_weights import fit_to_pretrained
 from t2t_lite.training.settings import Settings
 from t2t_lite.utils import files, hparams_lib, registry
@@ -35,6 +37,7 @@ _MAY_CHANGE_PREFIXES = (
     *("batch_", "use_fixed_batch_size", "min_length", "max_length", "length_bucket_step"),
     *("weight_decay", "weight_noise", "grad_noise_scale", "clip_grad_norm", "label_smoothing"),
     *("loss_chunk_size", "recompute_activations", "activation_dtype", "pack_dataset"),
+    "class_weights",
 )
 
 
@@ -74,6 +77,7 @@ class Data:
         self.shards = [path for split in splits for path in problem.split_files(folder, split)]
         self.spec = problem.task_spec(folder, hparams)
         self.encoders = problem.get_feature_encoders(folder)
+        self.targets: Modality = modalities_of(self.spec, hparams, self.encoders)["targets"]
         self.described, self.vocabularies = encoder_store.describe(self.encoders)
         self.identity = problem.data_identity(folder)
         paths = [*self.shards, *(os.path.join(folder, name) for name in self.vocabularies)]
@@ -111,17 +115,23 @@ class Experiment:
     overrides: dict[str, Any]
     data: Data
     checkpoints: list[Path]  # With any, the run resumes.
+    inherits: bool  # Whether the hparams are those of --warm_start_from, and not of their set.
+    class_weights: dict[str, float]
 
     def write(self) -> None:
         """The description, training.json, and flags.txt, which `--flagfile` reads."""
         description = self.description
         description.write(self.folder, self.data.vocabularies)
-        stored = {"settings": self.settings.to_remember(), "hparams_overrides": self.overrides}
+        stored: dict[str, Any] = {
+            "settings": self.settings.to_remember(),
+            "hparams_overrides": self.overrides,
+        }
+        stored |= {n: v for n in ("inherits", "class_weights") if (v := getattr(self, n))}
         files.write_json(self.folder / _FILE, {"format_version": _FORMAT_VERSION, **stored})
         flags = {name: getattr(description, name) for name in _NAMES}
         flags |= {"output_dir": self.folder.absolute(), "t2t_usr_dir": description.usr_dir}
         flags["hparams"] = hparams_lib.spelled(self.overrides)
-        flags |= vars(self.settings)
+        flags |= vars(self.settings) | ({"hparams_set": None} if self.inherits else {})
         with files.atomic_write(self.folder / "flags.txt") as stream:
             stream.writelines(f"--{name}={v}\n" for name, v in flags.items() if v is not None)
 
@@ -137,6 +147,23 @@ def remembered(folder: Path) -> dict[str, Any]:
     return stored
 
 
+def generate_data(
+    request: Request, given: Mapping[str, Any], tmp_dir: Any, flags: Mapping[str, Any]
+) -> None:
+    """--generate_data, with the `given` settings and t2t-datagen's `flags`."""
+    if not (request.problem and request.data_dir):
+        raise UserError(f"--generate_data needs --{'data_dir' if request.problem else 'problem'}.")
+    # Generating can take long, so a mistyped name is refused first.
+    settings = Settings.resolve(given)
+    if request.model and request.model not in registry.models:
+        registry.model(request.model)
+    if request.hparams_set and not settings.pretrained:
+        hparams_lib.create_hparams(request.hparams_set, class_weights.as_text(request.hparams))
+    place = request.problem, request.data_dir
+    flags = fine_tuning.data_flags(*place, flags, settings, bool(request.hparams_set))
+    data_flags.generate(*place, tmp_dir, flags)
+
+
 def plan(
     folder: Path, request: Request, given: Mapping[str, Any], held: contextlib.ExitStack
 ) -> Experiment:
@@ -149,7 +176,8 @@ def plan(
         )
     checkpoints = weights.list_checkpoints(folder)
     # An attempt that saved nothing is forgotten by a command that stands on its own.
-    needed = ("problem", "data_dir") if given.get("pretrained") else _NAMES
+    has_source = given.get("pretrained") or given.get("warm_start_from")
+    needed = ("problem", "data_dir") if has_source else _NAMES
     starts_over = not checkpoints and all(getattr(request, name) for name in needed)
     earlier = None
     if RunDescription.exists(folder) and not starts_over:
@@ -162,17 +190,27 @@ def plan(
             f"{folder} did not start from {settings.pretrained}. Use a new --output_dir."
         )
     architecture: dict[str, Any] = {}
+    inherits, base = stored.get("inherits", False), earlier.hparams if earlier else None
     if settings.pretrained and starts_over:
         request, architecture = _fitted_to_pretrained(request, settings)
-    elif settings.pretrained and earlier and request.hparams_set == earlier.hparams_set:
+    elif (
+        (settings.pretrained or inherits) and earlier and request.hparams_set == earlier.hparams_set
+    ):
         request = dataclasses.replace(request, hparams_set=None)  # The set lacks the architecture.
     names = {name: getattr(request, name) or getattr(earlier, name, None) for name in _NAMES}
+    if settings.warm_start_from and not (names["model"] and names["hparams_set"]):
+        source = fine_tuning.located(settings.warm_start_from)[0]
+        model, hparams_set, hparams = fine_tuning.recipe_of(source, request.model)
+        names["model"] = names["model"] or model
+        if inherits := not names["hparams_set"]:
+            names["hparams_set"] = hparams_set
+            base = fine_tuning.tuned(hparams, settings, "inherits" in remembered(source))
     if missing := [f"--{name}" for name, value in names.items() if not value]:
         raise UserError(
             f"{folder} holds no run to resume, and a new run needs {', '.join(missing)}."
         )
     problem, model, hparams_set, data_dir = map(str, names.values())
-    hparams, overrides = _hparams(request, earlier, stored["hparams_overrides"], architecture)
+    hparams, overrides = _hparams(request, earlier, base, stored["hparams_overrides"], architecture)
     usr_dir = [getattr(earlier, "usr_dir", None), *registry.loaded_usr_dirs][-1]
     splits = ("train", "eval", "test") if settings.evaluates else ("train",)
     data = Data(problem, data_dir, splits, hparams.freeze(), usr_dir, held)
@@ -186,7 +224,14 @@ def plan(
     kept = {name: value for name, value in stored["settings"].items() if name not in given}
     if kept := {name: value for name, value in kept.items() if getattr(settings, name) == value}:
         logger.info(f"As before: {' '.join(f'--{name}={value}' for name, value in kept.items())}")
-    return Experiment(folder, description, settings, overrides, data, checkpoints)
+    by_class = {}
+    if text := hparams.class_weights:
+        if checkpoints and earlier and earlier.hparams.class_weights == text:
+            by_class = stored.get("class_weights", {})
+        by_class = by_class or class_weights.resolve(text, data.targets, data.problem, data.folder)
+    return Experiment(
+        folder, description, settings, overrides, data, checkpoints, inherits, by_class
+    )
 
 
 def _fitted_to_pretrained(request: Request, settings: Settings) -> tuple[Request, dict[str, Any]]:
@@ -201,18 +246,17 @@ def _fitted_to_pretrained(request: Request, settings: Settings) -> tuple[Request
 def _hparams(
     request: Request,
     earlier: RunDescription | None,
+    base: HParams | None,
     earlier_overrides: Mapping[str, Any],
     architecture: Mapping[str, Any],
 ) -> tuple[HParams, dict[str, Any]]:
-    """The hparams, and all that the user has ever overridden in them."""
-    if earlier and not request.hparams_set:
-        base = earlier.hparams
-    else:
+    """The hparams, and all that the user has ever overridden. A named set replaces `base`."""
+    if base is None or request.hparams_set:
         if earlier is None or request.hparams_set != earlier.hparams_set:
             earlier_overrides = {}
         base = hparams_lib.create_hparams(request.hparams_set or "", earlier_overrides)
         base = HParams(**base.values() | dict(architecture))
-    hparams = hparams_lib.create_hparams(base, request.hparams)
+    hparams = hparams_lib.create_hparams(base, class_weights.as_text(request.hparams))
     changed = {name: new for name, (_, new) in hparams_lib.differences(base, hparams).items()}
     return hparams, {**earlier_overrides, **changed}
 

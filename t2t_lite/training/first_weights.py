@@ -1,14 +1,18 @@
 """A run's first weights: another run's (--warm_start_from), or public ones (--pretrained)."""
 
 import logging
+import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from t2t_lite.data_generators.problem import Problem
 from t2t_lite.inference.loading import open_run
+from t2t_lite.records.manifest import Manifest
 from t2t_lite.runs import pretrained, weights
 from t2t_lite.runs.description import RunDescription, vocabulary_changes
+from t2t_lite.training import fine_tuning
 from t2t_lite.training.settings import Settings
 from t2t_lite.utils import model_hub, registry
 from t2t_lite.utils.errors import UserError
@@ -19,19 +23,24 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+_SAME_IDS = re.compile(r"[\w.]+\.(max_turns|replace_oov):")  # Settings that move no id.
+
 
 def warm_start(model: "Model", ours: RunDescription, settings: Settings) -> None:
     """Copies each weight whose (renamed) name and shape match, and reports on all of them."""
     path = Path(settings.warm_start_from or "")
-    source, arrays = _read(path, ours.data_dir)
+    source, arrays = _read(path, ours)
     old_names = _renamed(list(arrays), settings.warm_start_map)
     variables = model.named_weights()
     shared = {name: old_names[name] for name in variables if name in old_names}
+    renewed = _head_of_other_classes(model, source, ours)
+    shared = {name: old for name, old in shared.items() if name not in renewed}
     loaded = [n for n, old in shared.items() if arrays[old].shape == tuple(variables[n].shape)]
     groups = {
         "Loaded": loaded,
         "Skipped, as their shapes differ": [name for name in shared if name not in loaded],
-        "Skipped, as the source lacks them": [name for name in variables if name not in shared],
+        "A new head, as the classes differ": renewed,
+        "Skipped, as the source lacks them": [n for n in variables if n not in (*shared, *renewed)],
         "Unused in the source": [old for new, old in old_names.items() if new not in variables],
     }
     every_name = [*variables, *arrays]
@@ -53,16 +62,23 @@ def warm_start(model: "Model", ours: RunDescription, settings: Settings) -> None
     logger.info(f"Warm start from {path}: {len(loaded)} of {len(variables)} weights.{report}")
 
 
-def _read(path: Path, data_dir: str | None) -> tuple[RunDescription, weights.Arrays]:
-    folder, choice = (path, None) if path.is_dir() else (path.parent, path.name)
-    if not folder.is_dir() or not weights.list_checkpoints(folder):
-        raise UserError(f"--warm_start_from: there is no checkpoint at {path}.")
+def _read(path: Path, ours: RunDescription) -> tuple[RunDescription, weights.Arrays]:
+    folder, choice = fine_tuning.located(str(path))
     if RunDescription.exists(folder):
         # Read without building its model, which may be a plug-in that is not loaded.
         found = weights.read_checkpoint(folder, choice, lambda name: name.startswith("model/"))
         return RunDescription.read(folder), weights.model_arrays(found.arrays)
-    run = open_run(folder, checkpoint=choice, data_dir=data_dir)
-    return run.description, {name: w.numpy() for name, w in run.network.named_weights().items()}
+    # T2T's run lacks its vocabulary, which may be with our data, at --vocab_from or with its data.
+    manifest = Manifest.read(str(ours.data_dir), ours.problem.removesuffix("_rev"))
+    lender = manifest.options.get("vocab_from", "") if manifest else ""
+    faults = []
+    for place in (ours.data_dir, None, lender, os.path.dirname(lender))[: 4 if lender else 2]:
+        try:
+            run = open_run(folder, checkpoint=choice, data_dir=place)
+            return run.description, {n: w.numpy() for n, w in run.network.named_weights().items()}
+        except UserError as error:
+            faults.append(error)
+    raise faults[0]
 
 
 def _is_under(name: str, prefix: str) -> bool:
@@ -100,6 +116,17 @@ def _abridged(names: list[str], every_name: list[str], depth: int = 1) -> list[s
     return [group[0] if len(group) == 1 else f"{prefix}/*" for prefix, group in groups.items()]
 
 
+def _head_of_other_classes(
+    model: "Model", source: RunDescription, ours: RunDescription
+) -> list[str]:
+    """The names of its weights; none if the classes are the source's, in its order."""
+    sides = ({"targets": run.encoders.get("targets")} for run in (source, ours))
+    if not (model.modalities["targets"].class_ids and vocabulary_changes(*sides)):
+        return []
+    own = set(map(id, model.head.weights))
+    return [name for name, weight in model.named_weights().items() if id(weight) in own]
+
+
 def _check_vocabularies(
     model: "Model", shared: dict[str, str], source: RunDescription, ours: RunDescription, path: Path
 ) -> None:
@@ -112,14 +139,15 @@ def _check_vocabularies(
             moved_from = "inputs" if old.startswith("embeddings/inputs/") else "targets"
             theirs = feature if old == name and feature in source.encoders else moved_from
             pair = {feature: source.encoders.get(theirs)}, {feature: ours.encoders.get(feature)}
-            if changes := vocabulary_changes(*pair):
+            if changes := [text for text in vocabulary_changes(*pair) if not _SAME_IDS.match(text)]:
                 faults.update(changes)
                 skips.add(f"{old}=")
     if faults:
         raise UserError(
             "\n  ".join([f"{path} was trained with another vocabulary:", *sorted(faults)])
-            + "\nIts ids mean other things. Generate the data with its vocabulary, or leave those "
-            f"weights out with --warm_start_map={','.join(sorted(skips))}"
+            + "\nIts ids mean other things. Make the data in another --data_dir with "
+            f"--vocab_from={path}, or leave those weights out with "
+            f"--warm_start_map={','.join(sorted(skips))}"
         )
 
 

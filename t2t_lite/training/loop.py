@@ -7,6 +7,7 @@ updates, which is raised once the run is saved.
 
 import collections
 import contextlib
+import dataclasses
 import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -29,6 +30,7 @@ from t2t_lite.utils.errors import UserError
 
 logger = logging.getLogger(__name__)
 
+_LONGEST_WAIT = 1e12  # In seconds; a timedelta holds little more.
 _REQUESTS = ("error", *hooks.SIGNALS, "callback")
 
 
@@ -60,7 +62,10 @@ class Loop:
         saved = progress.positions, progress.batching, progress.epochs, progress.step
         self._position = trainer.batches.resumed(*saved)
         self._first_step = progress.step
-        self._reported = progress.step, progress.target_tokens, progress.seconds
+        self._reported = dataclasses.replace(progress)
+        targets = trainer.experiment.data.targets
+        self._unit = "tokens" if targets.holds_ids and None in targets.shape else "examples"
+        self._warm: tuple[float, int, float] | None = None  # The time, step and epochs after one.
         self._saved_at = self._clock = time.monotonic()
         self._evaluated_at = -float("inf")
         self._latest: collections.deque[tuple[float | None, int, float]] = collections.deque([], 20)
@@ -120,7 +125,7 @@ class Loop:
             return reason
         return "early_stopping" if self.progress.patience.has_run_out(self.settings) else None
 
-    def _advance(self, step: Step, rate: float, show: Callable[[int, str], None] | None) -> None:
+    def _advance(self, step: Step, rate: float, show: reports.Show | None) -> None:
         trainer, progress, settings = self.trainer, self.progress, self.settings
         before = progress.step
         update = trainer.updater(step.micro_batches, before, rate)
@@ -132,10 +137,10 @@ class Loop:
             run, overrides = trainer.experiment.description, trainer.experiment.overrides
             hparams_lib.warn_of_unread(run.hparams, run.hparams_set, overrides)
         if show:
-            losses, tokens, seconds = zip(*self._latest, strict=True)
+            losses, counts, seconds = zip(*self._latest, strict=True)
             applied = [loss for loss in losses if loss is not None]
-            facts = sum(applied) / len(applied) if applied else None, sum(tokens) / sum(seconds)
-            show(progress.step, reports.status(*facts, progress.epochs, progress.skipped_steps))
+            facts = sum(applied) / len(applied) if applied else None, sum(counts) / sum(seconds)
+            show(progress.step, self._status(*facts), self._time_left())
         self._tell("on_step", progress.step, update.loss)
         if progress.skipped_in_a_row >= settings.max_skipped_steps:
             self._give_up()
@@ -150,6 +155,22 @@ class Loop:
         if evaluate or time_to_save or (periodic and not settings.save_checkpoints_secs):
             self._save(evaluate)
             self._clock = time.monotonic()
+
+    def _status(self, loss: float | None, speed: float) -> str:
+        progress = self.progress
+        return reports.status(loss, speed, self._unit, progress.epochs, progress.skipped_steps)
+
+    def _time_left(self) -> str:
+        """At the pace since the first update, which compiles. Saves and evaluations count."""
+        progress, settings, now = self.progress, self.settings, time.monotonic()
+        since, step, epochs = self._warm = self._warm or (now, progress.step, progress.epochs)
+        limits = (
+            (settings.train_steps, progress.step, step),
+            (settings.train_epochs, progress.epochs, epochs),
+        )
+        shares = [(end - at) / (at - start) for end, at, start in limits if end and at > start]
+        seconds = (now - since) * min(shares, default=0)
+        return reports.time_left(min(seconds, _LONGEST_WAIT) if seconds > 0 else None)
 
     def _count(self, step: Step, update: Update) -> tuple[bool, bool]:
         """Adds the step to the totals, and says whether it is time to save and to evaluate."""
@@ -175,7 +196,8 @@ class Loop:
         progress.dropped_examples += dropped
         progress.split_batches += split
         progress.skipped_rows += skipped_rows
-        self._latest.append((update.loss if update.applied else None, tokens, seconds))
+        count = tokens if self._unit == "tokens" else examples
+        self._latest.append((update.loss if update.applied else None, count, seconds))
         if update.applied:
             progress.skipped_in_a_row, self._gradient_norm = 0, update.gradient_norm
             for name, (total, weight) in update.losses.items():
@@ -202,12 +224,16 @@ class Loop:
         )
 
     def _report_training(self) -> None:
-        progress, (step, tokens, seconds) = self.progress, self._reported
-        if step == progress.step:
+        progress, before = self.progress, self._reported
+        if before.step == progress.step:
             return
-        self._reported = progress.step, progress.target_tokens, progress.seconds
+        self._reported = dataclasses.replace(progress)
         losses, progress.unreported = progress.unreported, {}
-        speed = (progress.target_tokens - tokens) / (progress.seconds - seconds)
+        seconds = progress.seconds - before.seconds
+        speeds = {
+            "tokens": (progress.target_tokens - before.target_tokens) / seconds,
+            "examples": (progress.examples - before.examples) / seconds,
+        }
         seldom = {
             "dropped_examples": progress.dropped_examples,
             "split_batches": progress.split_batches,
@@ -219,19 +245,20 @@ class Loop:
             row |= {
                 "learning_rate": self.trainer.schedule(progress.step),
                 "target_tokens": progress.target_tokens,
-                "target_tokens_per_second": round(speed, 1),
+                "target_tokens_per_second": round(speeds["tokens"], 1),
                 "examples": progress.examples,
                 "epoch": round(progress.epochs, 6),
                 "seconds": round(progress.seconds, 3),
                 "gradient_norm": self._gradient_norm,
                 "skipped_steps": progress.skipped_steps,
             }
-            self._report(row | {name: value for name, value in seldom.items() if value})
+            row |= {name: value for name, value in seldom.items() if value}
+            self._report(row, self._status(row["loss"], speeds[self._unit]) + self._time_left())
 
-    def _report(self, row: Report) -> None:
+    def _report(self, row: Report, status: str = "") -> None:
         if self.trainer.reporter:
             self._reclaim_folder()
-            self.trainer.reporter.report(row)
+            self.trainer.reporter.report(row, status)
             self._tell("on_report", finite_or_none(row))
 
     def _reclaim_folder(self) -> None:

@@ -1,6 +1,7 @@
 """What a run tells: the console, train.log, history.jsonl, TensorBoard and curves.png."""
 
 import contextlib
+import datetime
 import functools
 import logging
 import math
@@ -21,6 +22,9 @@ _COLUMNS = ("loss", "perplexity", "accuracy", "accuracy_per_sequence")
 _COLOURS = {"train": "C0", "train_sample": "C2", "eval": "C1", "test": "C3"}
 _EARLIER_ROWS_SHOWN = 20
 _SECONDS_BETWEEN_CURVES = 60
+
+Show = Callable[[int, str, str], None]
+"""Takes the step, its `status` and the `time_left`."""
 
 
 class _LogFile(logging.Handler):
@@ -65,8 +69,14 @@ def _number(value: float | None) -> str:
     return f"{value:.4f}" if abs(value) < 1e5 else f"{value:.2e}"
 
 
-def status(loss: float | None, speed: float, epochs: float, skipped: int) -> str:
-    return f"loss {_number(loss)}, {speed:,.0f} tokens/s, epoch {epochs:.2f}, {skipped} skipped"
+def status(loss: float | None, speed: float, unit: str, epochs: float, skipped: int) -> str:
+    shown = f"{speed:,.{0 if speed >= 10 else 1}f} {unit}/s"
+    return f"loss {_number(loss)}, {shown}, epoch {epochs:.2f}, {skipped} skipped"
+
+
+def time_left(seconds: float | None) -> str:
+    """The end of a status; nothing while it is unknown."""
+    return "" if seconds is None else f", {datetime.timedelta(seconds=round(seconds))} left"
 
 
 def _table_line(cells: list[str]) -> str:
@@ -106,7 +116,8 @@ class Reporter:
             logger.info("\n".join([TABLE_HEADER, *map(table_row, rows[-_EARLIER_ROWS_SHOWN:])]))
             self._needs_header = False
 
-    def report(self, row: Report) -> None:
+    def report(self, row: Report, progress: str = "") -> None:
+        """`progress` is the status that goes with a row of training."""
         try:
             self.history.append(row)
             self._write_events(row)
@@ -115,8 +126,7 @@ class Reporter:
             raise UserError(f"{cause} Check that its disk has room.") from error
         self._needs_curves = True
         if row["split"] == "train":
-            facts = (row["loss"], row["target_tokens_per_second"], row["epoch"])
-            line = f"step {row['step']}: {status(*facts, row['skipped_steps'])}"
+            line = f"step {row['step']}: {progress}"
             (_LogFile(self._folder).add if self._has_bar else logger.info)(line)
             self._needs_header |= not self._has_bar
             return
@@ -150,16 +160,18 @@ class Reporter:
         self._events(folder).write(row["step"], scalars)
 
     @contextlib.contextmanager
-    def bar(self, total: int | None, completed: int) -> Iterator[Callable[[int, str], None]]:
+    def bar(self, total: int | None, completed: int) -> Iterator[Show]:
         """A live bar on a terminal or in a notebook; elsewhere, a line every 30 seconds."""
         drawn_at = 0.0
 
-        def redraw_line(step: int, note: str) -> None:  # So a notebook needs no widget package.
+        def redraw_line(step: int, note: str, left: str) -> None:
+            """So that a notebook needs no widget package."""
             nonlocal drawn_at
             if time.monotonic() - drawn_at >= 0.5 or step == total:
                 drawn_at = time.monotonic()
                 bar = f"[{'#' * (20 * step // total):-<20}] {step}/{total}" if total else None
-                print(f"\r{bar or f'step {step}'} {note}   ", end="", file=sys.stderr, flush=True)
+                line = f"\r{bar or f'step {step}'} {note}{left}   "
+                print(line, end="", file=sys.stderr, flush=True)
 
         self._has_bar = _in_notebook() or bool(sys.stderr and sys.stderr.isatty())
         if _in_notebook():
@@ -167,7 +179,8 @@ class Reporter:
             print(file=sys.stderr)
         else:
             with console.progress("Training", total, completed) as update:
-                yield update
+                has_clock = self._has_bar and total  # A terminal's bar tells the time itself.
+                yield lambda step, note, left: update(step, note if has_clock else f"{note}{left}")
         self._has_bar = False
 
 

@@ -102,7 +102,10 @@ class Settings:
         "or a folder. It chooses the tokenizer, the model and the hparams.",
     )
     warm_start_from: str | None = _setting(
-        None, "Start from the weights of this local run folder or checkpoint.", is_path=True
+        None,
+        "Start from the weights of this local run folder or checkpoint. Without --model and "
+        "--hparams_set it gives those too, and with --generate_data the vocabulary.",
+        is_path=True,
     )
     warm_start_map: str = _setting(
         "", "Rename its weights, as OLD_PREFIX=NEW_PREFIX with commas; OLD_PREFIX= leaves them out."

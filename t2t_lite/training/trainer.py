@@ -4,6 +4,7 @@ import contextlib
 import logging
 import math
 import random
+import textwrap
 from collections.abc import Iterator
 
 import numpy as np
@@ -14,7 +15,7 @@ from t2t_lite.evaluation.evaluator import Evaluator
 from t2t_lite.models.base import create_model
 from t2t_lite.runs import folder as run_folder
 from t2t_lite.runs.description import RUN_FILE
-from t2t_lite.training import first_weights, reports
+from t2t_lite.training import class_weights, fine_tuning, first_weights, reports
 from t2t_lite.training.checkpoints import Checkpointer, Progress, evaluation_options
 from t2t_lite.training.devices import Devices
 from t2t_lite.training.experiment import Experiment
@@ -56,6 +57,8 @@ class Trainer:
         self.schedule = Schedule(hparams, settings.train_steps)
         with devices.scope():
             self.model = model = create_model(run.model, hparams, run.spec, run.seed)
+        if experiment.class_weights:
+            self._weigh_classes()
         xla = model.jit_compile if settings.xla_compile is None else settings.xla_compile
         self.batches: BatchSource = ShardBatches(
             data.problem,
@@ -103,6 +106,16 @@ class Trainer:
         self.experiment.write()
         self._described_at = (self.experiment.folder / RUN_FILE).stat().st_mtime_ns
 
+    def _weigh_classes(self) -> None:
+        by_name, targets = self.experiment.class_weights, self.experiment.data.targets
+        if callable(getattr(type(self.model), "loss", None)):
+            raise UserError("This model has a loss of its own, so class_weights cannot apply.")
+        names = class_weights.class_names(targets)
+        by_id = [by_name[names[i]] if i in names else 0 for i in range(max(names) + 1)]
+        self.model.class_weights = np.array(by_id, np.float32)
+        listed = ", ".join(f"{name} {weight:.3g}" for name, weight in by_name.items())
+        logger.info(f"Class weights: {textwrap.shorten(listed, 500)}")
+
     def _evaluator(self) -> Evaluator:
         settings, data = self.experiment.settings, self.experiment.data
         source = data.problem, data.folder, data.encoders
@@ -125,6 +138,8 @@ class Trainer:
                 f"Resuming from step {progress.step}.{unused * bool(settings.warm_start_from)}"
             )
         elif settings.warm_start_from:
+            if experiment.inherits:
+                fine_tuning.introduce(run, settings.warm_start_from)
             first_weights.warm_start(self.model, run, settings)
         elif settings.pretrained:
             first_weights.load_pretrained(self.model, settings.pretrained, experiment.data.encoders)
