@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from t2t_lite.inference.loaded_run import LoadedRun
 
 RUN_FLAGS = (
-    Flag("output_dir", None, "The run folder, ours or T2T's. It is only read.", is_path=True),
+    Flag("output_dir", None, "A local run folder, ours or T2T's. Only read.", is_path=True),
     Flag(
         "checkpoint_path",
         None,

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from t2t_lite.data_generators.problem import Problem
 from t2t_lite.inference.predictor import Predictor
 from t2t_lite.runs import exports
-from t2t_lite.runs.description import RunDescription
+from t2t_lite.runs.description import RunDescription, vocabulary_changes
 from t2t_lite.utils import registry
 from t2t_lite.utils.errors import UserError
 from t2t_lite.vocab import encoder_store
@@ -51,14 +51,12 @@ class LoadedRun(NamedTuple):
         if not (shards := problem.split_files(data_dir, split)):
             raise UserError(f"The problem {problem.name} has no {split} split in {data_dir}.")
         described = encoder_store.describe(problem.get_feature_encoders(data_dir))[0]
-        for name, trained in self.description.encoders.items():
-            if any(
-                described.get(name, {}).get(k) != trained.get(k) for k in ("sha256", "vocab_size")
-            ):
-                raise UserError(
-                    f"The data in {data_dir} was made with another vocabulary than the run's. "
-                    "Give the --data_dir that it was trained on."
-                )
+        trained = self.description.encoders
+        if changes := vocabulary_changes(trained, {name: described.get(name) for name in trained}):
+            raise UserError(
+                f"The data in {data_dir} was made with another vocabulary than the run's "
+                f"({changes[0]}). Give the --data_dir that it was trained on."
+            )
         problem.task_spec(data_dir, self.description.hparams)  # It learns its features' modalities.
         return problem, shards
 

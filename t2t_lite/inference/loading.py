@@ -16,7 +16,7 @@ from t2t_lite.runs import exports, foreign, weights
 from t2t_lite.runs.description import RunDescription
 from t2t_lite.utils import registry
 from t2t_lite.utils.errors import UserError
-from t2t_lite.utils.files import PathLike
+from t2t_lite.utils.files import PathLike, is_remote
 from t2t_lite.utils.hparams_lib import create_hparams
 from t2t_lite.vocab import encoder_store
 
@@ -144,6 +144,8 @@ def locate(folder: PathLike | None, checkpoint: PathLike | None) -> tuple[Path, 
         if not checkpoint:
             raise UserError("Name the run folder with --output_dir.")
         folder, checkpoint = checkpoint, None
+    if is_remote(folder):
+        raise UserError(f"A run folder must be local or mounted, and {folder} is a URL.")
     path = Path(folder).expanduser()
     if not path.is_dir():
         prefix = weights.as_prefix(path)

@@ -240,3 +240,14 @@ def test_sizes_in_lists_and_learned_positions_have_limits_and_real_use_is_within
         create_hparams("resnet_50", "layer_sizes=[3,100000,6,3]")
     with pytest.raises(UserError, match="A run folder must be local"):
         t2t_lite.evaluate("memory://run")
+
+
+def test_a_url_is_no_run_folder_for_load():
+    with pytest.raises(UserError, match="must be local or mounted"):
+        t2t_lite.load("memory://run")
+
+
+def test_adaptive_steps_leave_num_rec_steps_unread_so_that_it_is_warned_about():
+    hparams = create_hparams("adaptive_universal_transformer_tiny", "hidden_size=8,filter_size=8")
+    create_model("universal_transformer", hparams, SPECS["labels"])
+    assert hparams.unread(["num_rec_steps", "act_max_steps"]) == ["num_rec_steps"]

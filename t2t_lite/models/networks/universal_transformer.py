@@ -100,10 +100,11 @@ class Recurrence(BaseLayer):
     """The basic one: each step's output is the next one's input."""
 
     looks_ahead = False
+    steps_hparam = "num_rec_steps"
 
     def __init__(self, hparams: HParams, config: BlockConfig) -> None:
         super().__init__()
-        self.steps = hparams.num_rec_steps
+        self.steps = getattr(hparams, self.steps_hparam)
 
     def call(self, x: tf.Tensor, transition: Transition) -> StackOutput:
         for step in range(self.steps):
@@ -200,9 +201,10 @@ class AdaptiveRecurrence(Recurrence):
     positions that go on attend to it.
     """
 
+    steps_hparam = "act_max_steps"
+
     def __init__(self, hparams: HParams, config: BlockConfig) -> None:
         super().__init__(hparams, config)
-        self.steps = hparams.act_max_steps
         self.whole = checks.choice(hparams, "act_type", "basic", "global") == "global"
         self.looks_ahead = self.whole
         self.threshold = 1 - hparams.act_epsilon
