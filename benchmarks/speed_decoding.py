@@ -15,6 +15,7 @@ REPEATS = 3
 LOADED = """
 import sys, time, t2t_lite
 run, usr_dir, engine, path, repeats = sys.argv[1:]
+t2t_lite.tune_process(varying_shapes=True)
 model = t2t_lite.load(run, usr_dir=usr_dir, data_dir=run, engine=engine)
 lines = open(path).read().splitlines()
 model.predict(lines[:2], beam_size=4, alpha=0.6)

@@ -11,6 +11,7 @@ _PUBLIC = {
     "predict_table": "t2t_lite.api",
     "train": "t2t_lite.api",
     "evaluate": "t2t_lite.api",
+    "compare": "t2t_lite.api",
     "Callback": "t2t_lite.api",
     "tune_process": "t2t_lite.utils.process",
     "UserError": "t2t_lite.utils.errors",

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -19,7 +20,7 @@ from t2t_lite.utils import console, files
 from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.files import PathLike
 
-__all__ = ["Callback", "TrainResult", "evaluate", "load", "predict_table", "train"]
+__all__ = ["Callback", "TrainResult", "compare", "evaluate", "load", "predict_table", "train"]
 
 
 def load(
@@ -135,6 +136,27 @@ def evaluate(
         from t2t_lite.training.evaluate_checkpoints import evaluate_run
 
         return evaluate_run(folder, request, split, checkpoint, settings)
+
+
+def compare(
+    runs: Sequence[PathLike],
+    *,
+    plot: PathLike | None = None,
+    checkpoint: PathLike | None = None,
+    tokenizer: str | None = None,
+    usr_dir: PathLike | None = None,
+    **options: Any,
+) -> dict[str, Any]:
+    """Sets runs side by side, as t2t-compare does. `options` name test files and say how to decode.
+
+    Under "metrics", "differences" and "test" it returns, by name, a dict with a value for each run.
+    """
+    from t2t_lite.evaluation import comparison, judged_files
+
+    import_usr_dir(usr_dir)
+    folders = list(map(os.fspath, [runs] if isinstance(runs, str | os.PathLike) else runs))
+    test_flags = {name: options.pop(name) for name in judged_files.FLAGS if name in options}
+    return comparison.compare(folders, plot, checkpoint, test_flags, tokenizer, options)
 
 
 def _console(verbose: bool) -> contextlib.AbstractContextManager[None]:

@@ -50,3 +50,14 @@ def test_links_resolve(page):
         if anchor:
             titles = re.findall(r"(?m)^#+ (.+)", target.read_text().lower())
             assert anchor in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+
+
+def test_the_architecture_names_files_that_exist():
+    package = {
+        path.relative_to(ROOT / "t2t_lite").as_posix() for path in ROOT.glob("t2t_lite/**/*.py")
+    }
+    named = set(re.findall(r"`([a-z_/0-9]+\.py)`", (ROOT / "docs/architecture.md").read_text()))
+    assert len(named) > 40
+    assert not [
+        name for name in named if not any(f"/{path}".endswith(f"/{name}") for path in package)
+    ]

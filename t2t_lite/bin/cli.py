@@ -97,6 +97,8 @@ class Command:
     summary: str
     flags: Sequence[Flag]
     example: str = ""
+    operands: str = ""
+    """If it takes arguments that are no flags: their name in the usage line."""
 
     def main(self, run: Callable[[Flags], None], argv: Sequence[str] | None = None) -> None:
         """Runs the command. `argv` is like `sys.argv`, the default: the program comes first."""
@@ -159,6 +161,9 @@ class Command:
             t2t_flags.share(values, arguments)
             import_usr_dir(flags.t2t_usr_dir)
             t2t_flags.parse_own_flags()
+        if self.operands:
+            flags.operands = [os.path.expanduser(word) for word in unknown if word[0] != "-"]
+            unknown = [word for word in unknown if word[0] == "-"]
         self._check_unknown(unknown, own_names, bool(flags.t2t_usr_dir))
         if idle := [name for name in idle if not t2t_flags.is_defined(name)]:
             logger.info(f"These flags have no effect on {self.name}: --{', --'.join(idle)}.")
@@ -171,7 +176,12 @@ class Command:
         return flags
 
     def help(self) -> str:
-        lines = [f"usage: {self.name} --flag=value ...", "", self.summary.strip(), ""]
+        lines = [
+            " ".join(filter(None, ["usage:", self.name, self.operands, "--flag=value ..."])),
+            "",
+            self.summary.strip(),
+            "",
+        ]
         if self.example:
             lines += ["example:", textwrap.indent(self.example.strip(), "  "), ""]
         lines.append("flags:")

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from t2t_lite.evaluation.curves import SPLITS, draw_curves
 from t2t_lite.evaluation.selection import decodes, metrics_in
 from t2t_lite.runs.events import EventWriter
 from t2t_lite.runs.history import History, Report
@@ -19,7 +20,6 @@ from t2t_lite.utils.errors import UserError
 logger = logging.getLogger(__name__)
 
 _COLUMNS = ("loss", "perplexity", "accuracy", "accuracy_per_sequence")
-_COLOURS = {"train": "C0", "train_sample": "C2", "eval": "C1", "test": "C3"}
 _EARLIER_ROWS_SHOWN = 20
 _SECONDS_BETWEEN_CURVES = 60
 
@@ -144,7 +144,9 @@ class Reporter:
         due = final or time.monotonic() - self._drawn_at > _SECONDS_BETWEEN_CURVES
         if self._needs_curves and due:
             self._drawn_at = time.monotonic()
-            draw_curves(self.history.rows(), self._title, self._folder / "curves.png")
+            rows = self.history.rows()
+            lines = {split: [row for row in rows if row["split"] == split] for split in SPLITS}
+            draw_curves(lines, self._title, self._folder / "curves.png")
             self._needs_curves = False
 
     def _write_events(self, row: Report) -> None:
@@ -182,38 +184,3 @@ class Reporter:
                 has_clock = self._has_bar and total  # A terminal's bar tells the time itself.
                 yield lambda step, note, left: update(step, note if has_clock else f"{note}{left}")
         self._has_bar = False
-
-
-def draw_curves(rows: Sequence[Report], title: str, path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    evaluated = (name for row in rows if row["split"] != "train" for name in metrics_in(row))
-    names = list(dict.fromkeys(("loss", *evaluated, "learning_rate")))
-    names = [name for name in names if name != "neg_log_perplexity"]
-    names = [name for name in names if any(row.get(name) is not None for row in rows)]
-    if not names:
-        return
-    columns = min(3, len(names))
-    lines = math.ceil(len(names) / columns)
-    figure = Figure(figsize=(4.2 * columns, 2.9 * lines + 0.5))
-    figure.suptitle(title, parse_math=False)
-    for number, name in enumerate(names, 1):
-        axes = figure.add_subplot(lines, columns, number, title=name)
-        for split, colour in _COLOURS.items():
-            known = (row for row in rows if row["split"] == split and row.get(name) is not None)
-            points = {row["step"]: row[name] for row in known}
-            if steps := sorted(points):
-                marker = "o" if len(steps) < 30 else ""
-                values = [points[step] for step in steps]
-                axes.plot(steps, values, marker=marker, markersize=3, color=colour, label=split)
-        if name == "perplexity" and all((r.get(name) or 0) < 1e30 for r in rows):
-            axes.set_yscale("log")
-        axes.grid(alpha=0.3)
-        if number == 1:
-            axes.legend()
-        if number > len(names) - columns:
-            axes.set_xlabel("step")
-    height = figure.get_figheight()
-    figure.subplots_adjust(0.16 / columns, 0.5 / height, 0.98, 1 - 0.7 / height, 0.3, 0.35)
-    with files.atomic_write(path, "wb") as stream:
-        figure.savefig(stream, format="png", dpi=80)
