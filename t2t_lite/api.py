@@ -154,7 +154,7 @@ def compare(
     from t2t_lite.evaluation import comparison, judged_files
 
     import_usr_dir(usr_dir)
-    folders = list(map(os.fspath, [runs] if isinstance(runs, str | os.PathLike) else runs))
+    folders = [os.fspath(run) for run in ([runs] if isinstance(runs, str | os.PathLike) else runs)]
     test_flags = {name: options.pop(name) for name in judged_files.FLAGS if name in options}
     return comparison.compare(folders, plot, checkpoint, test_flags, tokenizer, options)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from t2t_lite.evaluation.curves import draw_curves
 from t2t_lite.evaluation.judged_files import Predicted, predict_test_files
+from t2t_lite.evaluation.judging import JUDGES
 from t2t_lite.evaluation.selection import lower_is_better, metrics_in
 from t2t_lite.evaluation.text_scores import sacre_metric
 from t2t_lite.inference.loading import open_run
@@ -98,15 +99,19 @@ def _paired_tests(
 ) -> dict[str, dict[str, Any]]:
     """Each run's score, and the p-value of its difference from the first run's."""
     predicted: dict[str, Predicted] = {}
+    rights: dict[str, list[bool]] = {}
     kinds = set()
     for run in runs:
         loaded = open_run(run, checkpoint)
-        kinds.add(kind := loaded.predictor().targets.judged_as)
-        if len(kinds) > 1 or kind not in _TESTS:
+        targets = loaded.predictor().targets
+        kinds.add(kind := targets.judged_as or "")
+        if len(kinds) > 1 or kind not in ("text", "classes", "tags"):
             raise UserError(
                 f"A paired test needs runs that all write text, labels or tags, and {run} does "
                 "not fit. t2t-eval measures it alone."
             )
+        if kind != "text" and (tokenizer or options):
+            raise UserError(f"{run} does not write text. Leave out the options for that.")
         logger.info(f"Predicting with {loaded.checkpoint}.")
         predicted[run] = predict_test_files(loaded, flags, **options)
         if predicted[run].references != predicted[runs[0]].references:
@@ -114,37 +119,39 @@ def _paired_tests(
                 f"{runs[0]} and {run} read other columns of the test file. "
                 "Give --input_column and --target_column."
             )
-    return _TESTS[kind](predicted, tokenizer)
+        if kind != "text":
+            rows = JUDGES[kind](predicted[run], targets)[1]
+            rights[run] = [row["prediction"] == row["reference"] for row in rows]
+    return _sign_test(rights) if rights else _paired_bootstrap(predicted, tokenizer)
 
 
 def _paired_bootstrap(predicted: Mapping[str, Predicted], tokenizer: str | None) -> dict[str, Any]:
     from sacrebleu.significance import PairedTest
 
-    references = next(iter(predicted.values())).references
-    metrics = {
-        n: sacre_metric(n, references, tokenizer=tokenizer) for n in (Metrics.BLEU, Metrics.CHRF)
-    }
-    systems = [(run, each.predictions) for run, each in predicted.items()]
-    signatures, scores = PairedTest(systems, metrics, references, test_type="bs")()
+    first = next(iter(predicted.values()))
+    systems: list[Any] = [(run, each.predictions) for run, each in predicted.items()]
     tests: dict[str, Any] = {}
-    for name, theirs in zip(metrics, signatures, strict=True):
-        results: list[Any] = scores[theirs]
-        tests[name] = {
-            run: {"score": float(each.score), "p_value": each.p_value and float(each.p_value)}
-            | {"test": f"sacreBLEU's paired bootstrap, {signatures[theirs]}"}
-            for run, each in zip(predicted, results, strict=True)
-        }
+    for name in (Metrics.BLEU, Metrics.CHRF):
+        metric = sacre_metric(name, first.references, tokenizer=tokenizer)
+        signatures, scores = PairedTest(systems, {name: metric}, first.references, "bs")()
+        [(key, signature)] = signatures.items()
+        results: list[Any] = scores[key]
+        tests[name] = {}
+        for run, each in zip(predicted, results, strict=True):
+            # For two equal scores sacreBLEU can give its lowest p-value.
+            p_value = each.p_value and (1 if each.score == results[0].score else each.p_value)
+            tests[name][run] = {
+                "score": float(each.score),
+                "p_value": p_value and float(p_value),
+                "test": f"sacreBLEU's paired bootstrap, {signature}",
+            }
     return tests
 
 
-def _sign_test(predicted: Mapping[str, Predicted], tokenizer: str | None) -> dict[str, Any]:
+def _sign_test(rights: Mapping[str, Sequence[bool]]) -> dict[str, Any]:
     """On the examples that just one of two runs gets wholly right."""
     from scipy.stats import binomtest
 
-    rights = {
-        run: [a.value == e.references[0] for e, a in zip(*each, strict=True)]
-        for run, each in predicted.items()
-    }
     first, tests = next(iter(rights.values())), {}
     for run, right in rights.items():
         wins = [ours for ours, theirs in zip(right, first, strict=True) if ours != theirs]
@@ -152,9 +159,6 @@ def _sign_test(predicted: Mapping[str, Predicted], tokenizer: str | None) -> dic
         tests[run] = {"score": sum(right) / len(right), "test": "McNemar's exact test"}
         tests[run]["p_value"] = None if right is first else p_value
     return {Metrics.ACC_PER_SEQ: tests}
-
-
-_TESTS = {"text": _paired_bootstrap, "classes": _sign_test, "tags": _sign_test}
 
 
 def as_table(runs: Sequence[str], result: Mapping[str, Any]) -> str:
@@ -167,7 +171,7 @@ def as_table(runs: Sequence[str], result: Mapping[str, Any]) -> str:
     for name, by_run in result["metrics"].items():
         add(f"dev {name}, best", by_run, "{0[best]:.4f} at step {0[best_step]}")
         add(f"dev {name}, last", by_run, "{0[last]:.4f} at step {0[last_step]}")
-    notes = {}
+    notes: dict[str, None] = {}
     for name, by_run in result.get("test", {}).items():
         add(f"test {name}", by_run, "{0[score]:.4f}")
         add("  p, against the first", dict(list(by_run.items())[1:]), "{0[p_value]:.4f}")

@@ -35,11 +35,9 @@ def draw_curves(lines: Mapping[str, Sequence[Report]], title: str, path: files.P
             for split in SPLITS:
                 known = (row for row in own if row["split"] == split and row.get(name) is not None)
                 if points := sorted({row["step"]: row[name] for row in known}.items()):
-                    style = {"color": f"C{index}", "alpha": 0.5 if split == "train" else 1.0}
-                    marker = "o" if len(points) < 30 else ""
-                    [drawn[label]] = axes.plot(
-                        *zip(*points, strict=True), marker=marker, ms=3, **style
-                    )
+                    style = f"C{index % 10}-{'o' * (len(points) < 30)}"
+                    alpha = 0.5 if split == "train" else 1.0
+                    [drawn[label]] = axes.plot(*zip(*points, strict=True), style, ms=3, alpha=alpha)
         if name == "perplexity" and all((row.get(name) or 0) < 1e30 for row in rows):
             axes.set_yscale("log")
         axes.grid(alpha=0.3)

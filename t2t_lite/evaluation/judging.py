@@ -92,7 +92,7 @@ def judge(
         examples, (scores, rows) = predicted.examples, _text(predicted, tokenizer)
     else:
         predicted = judged_files.predict_test_files(run, flags)
-        examples, (scores, rows) = predicted.examples, _JUDGES[kind or ""](predicted, targets)
+        examples, (scores, rows) = predicted.examples, JUDGES[kind or ""](predicted, targets)
     data = judged_files.listed({n: flags[n] for n in judged_files.PATH_FLAGS if flags.get(n)})
     report = {"step": run.step, "data": data, "examples": len(examples), **scores}
     logger.info(score_reports.as_text(report))
@@ -232,4 +232,4 @@ def _numbers(predicted: Predicted, targets: Modality) -> tuple[Report, Rows]:
     return {"rmse": math.sqrt(mean_squared_error(*sides)), "pearson": pearson}, rows
 
 
-_JUDGES = {"classes": _classes, "tags": _tags, "numbers": _numbers}
+JUDGES = {"classes": _classes, "tags": _tags, "numbers": _numbers}

@@ -4,17 +4,16 @@ import contextlib
 import datetime
 import functools
 import logging
-import math
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from t2t_lite.evaluation.curves import SPLITS, draw_curves
 from t2t_lite.evaluation.selection import decodes, metrics_in
 from t2t_lite.runs.events import EventWriter
 from t2t_lite.runs.history import History, Report
-from t2t_lite.utils import console, files
+from t2t_lite.utils import console
 from t2t_lite.utils.errors import UserError
 
 logger = logging.getLogger(__name__)
