@@ -77,7 +77,7 @@ def main() -> None:
             return now <= 1.05 * then
 
         checks = {
-            "making data is as fast": is_as_fast("Making data", make_data, 2 * options.turns),
+            "making data is as fast": is_as_fast("Making data", make_data, 5 * options.turns),
             "training is as fast": is_as_fast("80 training steps", train, options.turns),
             "decoding is as fast": is_as_fast("Decoding 1,000 lines", decode, options.turns),
             "the translations are equal": filecmp.cmp("now.de", "then.de", shallow=False),

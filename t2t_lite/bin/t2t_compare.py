@@ -21,7 +21,7 @@ COMMAND = Command(
         ),
         *TEST_FLAGS,
         TOKENIZER_FLAG,
-        Flag("checkpoint_path", None, "For the test: `best`, or a step. Without it, the newest."),
+        Flag("checkpoint_path", None, "For the test: `best`, or a step.", is_path=True),
         Flag("decode_hparams", "", "How to decode the test file, as for t2t-decoder."),
     ],
     example="t2t-compare run tuned --plot=curves.png --test_inputs=test.en --test_targets=test.de",

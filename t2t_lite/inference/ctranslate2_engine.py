@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from t2t_lite.inference.arrays import Feature, ScoredIds, check_ids
-from t2t_lite.inference.options import DecodeOptions
+from t2t_lite.inference.options import NOTHING_OBEYS, DecodeOptions
 from t2t_lite.utils.errors import UserError, require_extra
 from t2t_lite.utils.features import EOS_ID, TaskSpec
 from t2t_lite.utils.hparam import HParams
@@ -77,10 +77,14 @@ class CTranslate2Engine:
             return_end_token=True,
         )
         alpha = options.alpha if beams > 1 else 0.0
-        return [
+        found = [
             _ranked(result, limit, alpha)[: options.n_best]
             for result, limit in zip(results, limits, strict=True)
         ]
+        # Where every id is banned, CTranslate2 takes one of them.
+        if any(_repeats(each[0][0], options) for each in found):
+            raise UserError(NOTHING_OBEYS)
+        return found
 
     def log_probs(self, sources: Sequence[Feature], targets: Sequence[Feature]) -> list[np.ndarray]:
         self._check("inputs", sources)
@@ -120,3 +124,13 @@ def _ranked(result: Any, limit: int, alpha: float) -> list[ScoredIds]:
         for tokens, score in zip(result.hypotheses, result.scores, strict=True)
     ]
     return sorted(found, key=lambda each: (each[0][-1:] != [EOS_ID], -each[1]))
+
+
+def _repeats(ids: Sequence[int], options: DecodeOptions) -> bool:
+    """Whether a banned n-gram ends after the prefix."""
+    size, seen = options.no_repeat_ngram_size, set()
+    for end in range(size, len(ids) + 1) if size else ():
+        if (ngram := tuple(ids[end - size : end])) in seen and end > len(options.prefix_ids):
+            return True
+        seen.add(ngram)
+    return False

@@ -12,7 +12,7 @@ import numpy as np
 
 from t2t_lite.inference.arrays import Feature, ScoredIds, batches_by_length, check_ids, padded
 from t2t_lite.inference.generation import generate, one_by_one
-from t2t_lite.inference.options import DecodeOptions
+from t2t_lite.inference.options import NOTHING_OBEYS, DecodeOptions
 from t2t_lite.inference.search import Dials
 from t2t_lite.layers import probes
 from t2t_lite.modalities.base import Features
@@ -74,9 +74,7 @@ class Engine:
                     ]
         if not all(results):
             if options.constrains:
-                raise UserError(
-                    "No output obeys these options. Lower min_length, or allow repeats."
-                )
+                raise UserError(NOTHING_OBEYS)
             raise UserError("The model's scores are not numbers. Choose an earlier checkpoint.")
         return results
 

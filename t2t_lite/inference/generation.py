@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from t2t_lite.inference.options import DecodeOptions
+from t2t_lite.inference.options import NOTHING_OBEYS, DecodeOptions
 from t2t_lite.inference.search import Dials, Found, constrained, sampled, search, varying_shape
 from t2t_lite.layers import sequences
 from t2t_lite.models import prepending
 from t2t_lite.models.base import Model
+from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.features import EOS_ID, PAD_ID
 from t2t_lite.utils.tf_import import tf
 
@@ -92,9 +93,10 @@ def one_by_one(
             so_far = tf.constant([written], tf.int32)
             logits, cache = step(so_far, start, context, cache)
             if options.constrains:
-                logits = constrained(logits, so_far, tf.constant([length - given]), dials, EOS_ID)[
-                    0
-                ]
+                count = tf.constant([length - given])
+                logits = constrained(logits, so_far, count, dials, EOS_ID)[0]
+                if np.isneginf(logits).all():
+                    raise UserError(NOTHING_OBEYS)
             id_ = int(np.argmax(logits[0]))
             if options.samples:
                 id_ = int(sampled(logits, rng.random(1), dials, options.shortlists)[0][0, 0])

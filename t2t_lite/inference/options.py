@@ -12,6 +12,7 @@ from t2t_lite.utils.hparam import HParams
 logger = logging.getLogger(__name__)
 
 MAX_BEAM_SIZE = 1024
+NOTHING_OBEYS = "No output obeys these options. Lower min_length, or allow repeats."
 ENGINES = ("tensorflow", "ctranslate2", "ctranslate2_int8")
 
 

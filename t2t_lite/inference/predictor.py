@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import logging
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -152,7 +153,7 @@ class Predictor:
             ids.append(id_)
             before, text = text, self.text_of(ids)
             # The end may be half of a character or of an escape, which the next id completes.
-            settled = os.path.commonprefix([before, text]).rstrip("\ufffd").partition("\\")[0]
+            settled = re.sub(r"(\\\d*|\ufffd+)\Z", "", os.path.commonprefix([before, text]))
             if len(settled) > len(shown):
                 yield settled[len(shown) :]
                 shown = settled

@@ -1,8 +1,8 @@
 """What all encoders share. Import these names from `text_encoder`."""
 
 import os
-from collections.abc import Container, Iterable, Sequence
-from typing import Any
+from collections.abc import Container, Iterable, Mapping, Sequence
+from typing import Any, Self
 
 from t2t_lite.utils import files
 from t2t_lite.utils.errors import UserError
@@ -90,6 +90,12 @@ class TextEncoder:
 
     def stored_form(self) -> StoredForm:
         return {"num_reserved_ids": self._num_reserved_ids}, None
+
+    @classmethod
+    def from_stored(cls, settings: Mapping[str, Any], path: str | None) -> Self:
+        """From `stored_form`'s settings, and the path of a file with its content."""
+        arguments: list[Any] = [path] if path else []
+        return cls(*arguments, **settings)
 
     def _stripped(self, ids: Iterable[int], strip: bool) -> list[int]:
         plain = [int(id_) for id_ in ids]

@@ -103,7 +103,7 @@ def _from_stored(entry: Mapping[str, Any], path: str | None) -> text_encoder.Tex
     kind, settings = KINDS[entry["kind"]], entry["settings"]
     if kind is DialogEncoder:
         return DialogEncoder(_from_stored(settings, path), settings["max_turns"])
-    return kind(path, **settings) if path else kind(**settings)
+    return kind.from_stored(settings, path)
 
 
 def vocab_size_of(encoder: Any) -> int | None:

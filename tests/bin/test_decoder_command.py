@@ -305,3 +305,23 @@ def test_attention_labels_are_readable_and_the_decoders_keys_begin_at_the_start(
     assert "\u00eb" in shown and not set(shown) & set("\\235;u")
     own = maps["decoder_self"]
     assert own.keys == ["<start>", *own.queries[:-1]] and own.weights[0, 0, 0, 0] == 1
+
+
+@pytest.mark.slow
+def test_options_that_nothing_obeys_are_refused_in_every_way_of_decoding(
+    run, predictor, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    converted = t2t_lite.load(run, engine="ctranslate2")
+    for decode in predictor.predict, predictor.stream, converted.predict:
+        with pytest.raises(t2t_lite.UserError, match="No output obeys"):
+            list(decode("a b", min_length=30, no_repeat_ngram_size=1))
+
+
+def test_a_stream_holds_back_half_an_escape_but_not_what_follows_a_backslash(
+    predictor, monkeypatch
+):
+    texts = ["a", "a\\", "a\\2", "a\\23", "aë", "aë\\", "aë\\n", "aë\\n b", "aë\\n b c"]
+    monkeypatch.setattr(predictor._engine, "stream", lambda *_: range(len(texts)))
+    monkeypatch.setattr(predictor, "text_of", lambda ids: texts[len(ids) - 1])
+    assert list(predictor.stream("a")) == ["a", "ë", "\\n", " b", " c"]
