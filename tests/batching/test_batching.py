@@ -182,6 +182,7 @@ def test_workers_share_an_epoch_and_count_what_they_drop(source, small_windows, 
 
 
 @pytest.mark.parametrize("curriculum", [None, Curriculum(2, 8, 30)])
+@pytest.mark.slow
 def test_a_stream_resumes_from_any_position(source, small_windows, curriculum):
     stream = stream_of(source, curriculum=curriculum)
 

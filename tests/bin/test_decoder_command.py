@@ -96,6 +96,7 @@ def test_a_line_gives_the_same_alone_in_a_batch_and_interactively(
     assert run_command("t2t-decoder", *flags).stdout == "".join(f"{line}\n" for line in together)
 
 
+@pytest.mark.slow
 def test_at_a_terminal_options_can_be_changed(run, predictor):
     ours, theirs = pty.openpty()
     code = "from t2t_lite.bin.t2t_decoder import main; main()"

@@ -42,6 +42,7 @@ def play(name, folder, steps, env_options, **arguments):
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_fresh_emulator_replays_the_stored_frames(name, game, settings, tmp_path):
     options = (
         "resize_height_factor=1,resize_width_factor=1,max_num_noops=5,rl_env_max_episode_steps=120"
@@ -67,11 +68,13 @@ def test_a_fresh_emulator_replays_the_stored_frames(name, game, settings, tmp_pa
     assert sum(record["truncated"][0] for record in records) >= 1 and seed is None
 
 
+@pytest.mark.slow
 def test_any_number_of_processes_writes_the_same_bytes(tmp_path):
     one, three = (play(PONG, tmp_path / str(n), 40, "", num_concurrent_processes=n) for n in (1, 3))
     assert stored_data.file_bytes(one) == stored_data.file_bytes(three)
 
 
+@pytest.mark.slow
 def test_clips_stay_within_episodes_and_each_comes_once(tmp_path):
     play(PONG, tmp_path, 60, "grayscale=true,resize_width_factor=8,rl_env_max_episode_steps=11")
     problem, hparams = registry.problem(PONG), create_hparams("next_frame_basic_deterministic")
@@ -127,6 +130,7 @@ def test_termination_and_truncation_are_kept_apart(tmp_path):
     assert not any(r["terminated"][0] or r["truncated"][0] for r in records if not r["done"][0])
 
 
+@pytest.mark.slow
 def test_the_cartpole_example_learns_its_policy(tmp_path):
     import_usr_dir(Path(__file__).parents[2] / "examples/cartpole")
     play("cartpole_balanced", tmp_path, 2000, "")

@@ -49,6 +49,7 @@ def export(run_command, tmp_path):
     return export
 
 
+@pytest.mark.slow
 def test_a_saved_model_gives_the_decoders_output_without_t2t_lite(export, tmp_path):
     run = write_run(tmp_path / "run", words())
     predictor = t2t_lite.load(run)
@@ -65,6 +66,7 @@ def test_a_saved_model_gives_the_decoders_output_without_t2t_lite(export, tmp_pa
     assert list((folders[0] / "assets.extra").glob("vocab*"))
 
 
+@pytest.mark.slow
 def test_a_model_of_ones_own_exports(export, tmp_path):
     usr_dir, problem = (
         Path(__file__).parents[2] / "examples/own_model",
@@ -92,6 +94,7 @@ def test_a_model_of_ones_own_exports(export, tmp_path):
         ",multiply_embedding_mode=none,pos=none,num_decoder_layers=2",
     ],
 )
+@pytest.mark.slow
 def test_ctranslate2_gives_our_scores_and_greedy_outputs(more, export, tmp_path):
     run = write_run(tmp_path / "run", words(), more=more)
     ours, theirs = t2t_lite.load(run), t2t_lite.load(export(run, "--format=ctranslate2"))
@@ -102,6 +105,7 @@ def test_ctranslate2_gives_our_scores_and_greedy_outputs(more, export, tmp_path)
     assert theirs.predict(["", *TEXTS], **options) == ours.predict(["", *TEXTS], **options)
 
 
+@pytest.mark.slow
 def test_t2ts_transformer_on_ctranslate2_converts_once_then_needs_no_tensorflow(shared, cache):
     run = shared / "reference/runs/transformer"
     lines = gzip.decompress((shared / "data/multi30k/test_2016_flickr.en.gz").read_bytes())

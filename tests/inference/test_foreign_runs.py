@@ -23,6 +23,7 @@ def folder(shared, tmp_path):
 
 
 @pytest.mark.parametrize(("name", "count"), [("transformer", 1000), ("universal_transformer", 200)])
+@pytest.mark.slow
 def test_trained_runs_give_t2ts_translations(shared, name, count):
     """The whole test set is compared in benchmarks/speed.py."""
     run = shared / "reference/runs" / name

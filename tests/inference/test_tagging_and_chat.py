@@ -56,6 +56,7 @@ def test_windows_tag_each_word_once_at_its_first_subword(seed):
     assert max(len(window.ids) for window in found) <= word_tags.WINDOW + 1
 
 
+@pytest.mark.slow
 def test_a_tagger_learns_and_its_f1_is_seqevals(tmp_path, run_command):
     for name, count in (("train", 200), ("dev", 30)):
         lines = ("".join(f"{word}\t{TAGS[word]}\n" for word in words) for words in sentences(count))
@@ -103,6 +104,7 @@ def test_the_oldest_turns_are_dropped_and_text_cannot_spell_a_marker(tmp_path):
     assert sum(id_ >= 258 for id_ in inputs[2]) == 3
 
 
+@pytest.mark.slow
 def test_a_chat_at_a_terminal_remembers_earlier_turns(tmp_path):
     talks = [[name, "ok", "and", "go on", "who", name] for name in ("ann", "bob")] + [
         ["who", "nobody"]

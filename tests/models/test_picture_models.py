@@ -55,6 +55,7 @@ def train_classifier(run, data, model, **settings):
     return t2t_lite.train(run, **names, hparams=f"{QUICK},{sizes}", data_dir=data, **settings)
 
 
+@pytest.mark.slow
 def test_classifiers_learn_then_label_in_a_new_process(bars, tmp_path, run_command):
     for model in CLASSIFIERS:
         train_classifier(tmp_path / model, bars, model, train_steps=70, schedule="train")
@@ -90,6 +91,7 @@ def test_classifiers_learn_then_label_in_a_new_process(bars, tmp_path, run_comma
     assert results[0] == pytest.approx(results[1], abs=1e-5)
 
 
+@pytest.mark.slow
 def test_a_resumed_run_repeats_its_augmentation_and_running_averages(bars, tmp_path):
     for name, stops in (("whole", [9]), ("resumed", [6, 9])):
         for steps in stops:
@@ -100,6 +102,7 @@ def test_a_resumed_run_repeats_its_augmentation_and_running_averages(bars, tmp_p
     assert all((whole[name] == resumed[name]).all() for name in names)
 
 
+@pytest.mark.slow
 def test_batch_normalization_trains_on_two_devices(bars, tmp_path, run_process):
     names = "--problem=classify_images", "--model=resnet", "--hparams_set=resnet_tiny"
     folders = f"--data_dir={bars}", f"--output_dir={tmp_path}"
@@ -147,6 +150,7 @@ def test_each_of_pix2pixs_losses_trains_only_its_own_network():
         assert {name.split("/")[0] for name, g in gradients.items() if g is not None} == {network}
 
 
+@pytest.mark.slow
 def test_pix2pix_learns_and_writes_a_page(bars, tmp_path, run_command):
     (tmp_path / "negatives").mkdir()
     for seed in range(40):
@@ -192,6 +196,7 @@ class Lamp(gymnasium.Env):
         return self.frame, float(action), False, False, {}
 
 
+@pytest.mark.slow
 def test_the_world_model_learns_what_actions_do(tmp_path, run_command):
     registry.register_problem(type("Dot", (GymEnvProblem,), {"make_env": lambda self: Lamp()}))
     generate("dot", tmp_path, options={"env_problem_max_env_steps": 400})
