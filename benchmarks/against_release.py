@@ -79,7 +79,7 @@ def main() -> None:
         checks = {
             "making data is as fast": is_as_fast("Making data", make_data, 5 * options.turns),
             "training is as fast": is_as_fast("80 training steps", train, options.turns),
-            "decoding is as fast": is_as_fast("Decoding 1,000 lines", decode, options.turns),
+            "decoding is as fast": is_as_fast("Decoding 1,000 lines", decode, 3 * options.turns),
             "the translations are equal": filecmp.cmp("now.de", "then.de", shallow=False),
         }
         made = [path.name for path in Path("then_data").glob("[!.]*") if path.suffix != ".json"]
