@@ -182,7 +182,9 @@ def test_a_body_of_numbers_is_refused_at_its_first_fault(client, monkeypatch):
         "errors",
         lambda self: counts.append(len(errors(self))) or errors(self),
     )
-    assert client.post("/predict", json={"inputs": [1] * 490_000}).status_code == 422
+    body = json.dumps({"inputs": [1] * 490_000}, separators=(",", ":"))  # Just under the limit.
+    headers = {"Content-Type": "application/json"}
+    assert client.post("/predict", content=body, headers=headers).status_code == 422
     assert counts and max(counts) < 5
 
 
