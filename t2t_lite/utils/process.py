@@ -47,10 +47,14 @@ def is_quiet() -> bool:
 
 @functools.cache
 def tune_for_tensorflow() -> None:
-    """What only pays once TensorFlow is loaded, so that datagen keeps the usual allocator."""
     gc.freeze()  # The import made many objects and no garbage; scanning them is time lost.
     if is_quiet():
         sys.modules["tensorflow"].get_logger().setLevel(logging.ERROR)
+    reuse_freed_memory()
+
+
+def reuse_freed_memory() -> None:
+    """Only for TensorFlow, and best before its import starts threads, each with an arena."""
     # glibc hands large blocks back to the system, so every step would fault its pages in anew.
     # Only the main arena can keep blocks of any size. On many cores, one arena would be contended.
     if glibc := _glibc():

@@ -52,6 +52,7 @@ with ExitStack() as _undo:
             _undo.callback(sys.modules.pop, _name)
     if process.is_quiet():
         _undo.enter_context(_stderr_held_back())
+    process.reuse_freed_memory()
 
     import tensorflow as tf
 
