@@ -25,6 +25,7 @@ EXTENSIONS: dict[str, Any] = {
     "second_row_after_id": 0,  # The Neural GPU lays what follows this id under the start.
     "truncate_backprop_steps": 0,  # Decoder steps that an LSTM's gradient flows through; 0 for all.
     "max_position_offset": 0,  # In training, a row's sinusoid positions start anywhere below it.
+    "max_position_stride": 1.0,  # In training, they are also from 1 to this far apart.
     "start_id": 0,  # What a decoder reads before its first target; 0 is a zero vector.
     "decoder_prompt": "",  # Ids that the Transformer reads before that, with spaces between.
     "language": "en",  # What the word `language` stands for there.

@@ -61,6 +61,13 @@ class Memory(NamedTuple):
     values: tf.Tensor
 
 
+class Placement(NamedTuple):
+    """Where each row's sinusoids start, and how far apart its positions are. Both [batch, 1]."""
+
+    offsets: tf.Tensor
+    strides: tf.Tensor
+
+
 @dataclasses.dataclass
 class PassContext:
     """What the layers of a stack may see during one pass."""
@@ -72,7 +79,7 @@ class PassContext:
     inputs: Sequence[Memory] = ()  # The encoder's output, as each of the stack's blocks sees it.
     inputs_bias: tf.Tensor | None = None
     caches: Iterator[Cache] | None = None  # When decoding: one for each use of a block, in order.
-    position_offsets: tf.Tensor | None = None  # [batch, 1]
+    placement: Placement | None = None
     earlier: Callable[[tf.Tensor], "PassContext"] | None = None  # Decoding: that many steps ago.
 
     def of_rows(self, rows: tf.Tensor) -> "PassContext":
@@ -81,16 +88,17 @@ class PassContext:
         def chosen(x: tf.Tensor | None) -> tf.Tensor | None:
             return x if x is None or x.shape[0] == 1 else tf.gather(x, rows)
 
-        names = "segments", "bias", "inputs", "inputs_bias", "position_offsets"
+        names = "segments", "bias", "inputs", "inputs_bias", "placement"
         return dataclasses.replace(
             self, **{name: tf.nest.map_structure(chosen, getattr(self, name)) for name in names}
         )
 
     def timing_signal(self, like: tf.Tensor) -> tf.Tensor:
-        """The sinusoids of each position. Without offsets, each distinct one is computed once."""
+        """The sinusoids of each position. Unless moved, each distinct one is computed once."""
         positions, depth = self.segments.positions, like.shape[-1]
-        if self.position_offsets is not None:
-            return sequences.timing_signal(positions + self.position_offsets, depth, like.dtype)
+        if self.placement is not None:
+            moved = self.placement.offsets + self.placement.strides * tf.cast(positions, tf.float32)
+            return sequences.timing_signal(moved, depth, like.dtype)
         if positions.shape[0] == 1:
             return sequences.timing_signal(positions, depth, like.dtype)
         table = sequences.timing_signal(tf.range(tf.shape(positions)[1]), depth, like.dtype)

@@ -55,6 +55,8 @@ def test_the_sets_load_without_tensorflow():
         ("ut_act", {"add_sru": True}, "add_sru"),
         ("ut_act", {"max_position_offset": 9}, "position_start_index"),
         ("language_model", {"max_position_offset": 9}, "pos=timing"),
+        ("language_model", {"max_position_stride": 2.0}, "pos=timing"),
+        ("transformer", {"max_position_stride": 0.5}, "from 1 to"),
         ("neural_gpu", {"kernel_width": 3}, "kernel_width"),
     ],
 )

@@ -165,6 +165,24 @@ def test_a_position_offset_is_shared_by_both_stacks_and_only_in_training(name, m
     assert len(set(starts[0])) == 3 and starts[0].max() < 1000
 
 
+@pytest.mark.parametrize("name", ["transformer", "ut_mixed"])
+def test_a_position_stride_is_shared_by_both_stacks_and_only_in_training(name, monkeypatch):
+    model = small_model(name, {"max_position_stride": 8.0})
+    batch = batch_of(random_examples(model))
+    assert losses(model, batch)["training"][0] == losses(small_model(name), batch)["training"][0]
+    seen, signal = [], sequences.timing_signal
+    monkeypatch.setattr(
+        sequences,
+        "timing_signal",
+        lambda positions, *rest: seen.append(positions.numpy()) or signal(positions, *rest),
+    )
+    losses(model, batch, training=True, seed=tf.constant([1, 2]))
+    strides = seen[0][:, 1]
+    assert len(seen) > 1 and len(set(strides)) == 3 and (strides > 1).all() and (strides < 8).all()
+    for positions in seen:
+        np.testing.assert_allclose(positions, np.outer(strides, range(positions.shape[1])), 1e-6)
+
+
 def gradients_of(model, batch):
     with tf.GradientTape() as tape:
         total, _ = model.compute_losses(tensors(batch), **SEEDED)["training"]

@@ -13,6 +13,7 @@ from t2t_lite.layers.transformer_block import (
     ACTIVATIONS,
     BlockConfig,
     PassContext,
+    Placement,
     Stack,
     StackOutput,
     bias_allowing,
@@ -28,6 +29,7 @@ logger = logging.getLogger(__name__)
 
 _ATTENTIONS = ("dot_product", "dot_product_relative", "transformer_xl")
 _TARGET_SPACES = 32
+_WIDEST_STRIDE = 10_000  # Past it, even the longest sinusoid jumps from one position to the next.
 _WIDEST_COMPILED = 512  # Past it, XLA gains less than compiling several shapes costs.
 
 
@@ -42,10 +44,13 @@ class Transformer(Model):
         super().__init__(hparams, spec)
         size = hparams.hidden_size
         self.position_kind = self.choose_positions()
-        if hparams.max_position_offset and not self.takes_position_offsets():
+        if not 1 <= hparams.max_position_stride <= _WIDEST_STRIDE:
+            raise UserError(f"max_position_stride must be from 1 to {_WIDEST_STRIDE:,}.")
+        self.moves_positions = bool(hparams.max_position_offset or hparams.max_position_stride > 1)
+        if self.moves_positions and not self.takes_position_offsets():
             raise UserError(
-                "max_position_offset moves sinusoid positions: it needs pos=timing, or a "
-                "Universal Transformer's own with no position_start_index."
+                "max_position_offset and max_position_stride move sinusoid positions: they need "
+                "pos=timing, or a Universal Transformer's own with no position_start_index."
             )
         self.dropout = Dropout(hparams.layer_prepostprocess_dropout)
         self.positions: dict[str, LearnedPositions] = {}
@@ -99,22 +104,27 @@ class Transformer(Model):
         return Stack(config, depth)
 
     def body(self, features: Tensors) -> tuple[tf.Tensor, Losses]:
-        outputs, offsets = {}, None
-        if self.hparams.max_position_offset and randomness.is_training():
+        outputs, placement = {}, None
+        if self.moves_positions and randomness.is_training():
             rows = tf.shape(features["inputs" if self.has_encoder else "targets"])[0]
-            shares = randomness.uniform([rows, 1])
-            offsets = tf.cast(shares * self.hparams.max_position_offset, tf.int32)
+            placement = self._random_placement(rows)
         if self.has_encoder:
-            output = outputs["inputs"] = self._encode(features, offsets)
+            output = outputs["inputs"] = self._encode(features, placement)
         if self.reads_targets:
             encoded = outputs["inputs"].states if outputs else None
-            output = outputs["targets"] = self._decode(features, encoded, offsets)
+            output = outputs["targets"] = self._decode(features, encoded, placement)
         losses = {
             f"act_loss/{name}": (self.hparams.act_loss_weight * cost[0], cost[1])
             for name, (_, cost) in outputs.items()
             if cost is not None
         }
         return output.states, losses
+
+    def _random_placement(self, rows: tf.Tensor) -> Placement:
+        offsets = tf.floor(randomness.uniform([rows, 1]) * self.hparams.max_position_offset)
+        if (widest := self.hparams.max_position_stride) == 1:
+            return Placement(offsets, tf.ones_like(offsets))
+        return Placement(offsets, widest ** randomness.uniform([rows, 1]))
 
     @property
     def has_cache(self) -> bool:
@@ -169,7 +179,7 @@ class Transformer(Model):
         step.caches, step.earlier = iter(cache), lambda count: context_at(start - count)
         return logits(self._run_stack(x, step).states[:, -1]), cache
 
-    def _encode(self, features: Tensors, offsets: tf.Tensor | None = None) -> StackOutput:
+    def _encode(self, features: Tensors, placement: Placement | None = None) -> StackOutput:
         x, segments = features["inputs"], segments_of(features, "inputs")
         if self.target_spaces is not None:
             x += tf.cast(self.target_spaces, x.dtype)[self.spec.target_space_id]
@@ -177,11 +187,11 @@ class Transformer(Model):
         if self.hparams.get("unidirectional_encoder"):
             allowed &= distances <= 0
         bias = self._bias("encoder", allowed, distances)
-        context = PassContext("encoder", segments, bias, distances, position_offsets=offsets)
+        context = PassContext("encoder", segments, bias, distances, placement=placement)
         return self._run_stack(x, context)
 
     def _decode(
-        self, features: Tensors, encoded: tf.Tensor | None, offsets: tf.Tensor | None
+        self, features: Tensors, encoded: tf.Tensor | None, placement: Placement | None
     ) -> StackOutput:
         x, segments = features["targets"], segments_of(features, "targets")
         if self.prompt:
@@ -193,7 +203,7 @@ class Transformer(Model):
             prompt_lengths = prepending.prompt_lengths(features["inputs_raw"], self.prepend_mode)
             visible |= tf.sequence_mask(prompt_lengths, tf.shape(x)[1])[:, None]
         bias = self._bias("decoder", visible & _same_example(segments, segments), distances)
-        context = PassContext("decoder", segments, bias, distances, position_offsets=offsets)
+        context = PassContext("decoder", segments, bias, distances, placement=placement)
         if encoded is not None:
             context.inputs = self.stacks["decoder"].project_inputs(encoded)
             allowed = _same_example(segments, segments_of(features, "inputs"))
