@@ -84,6 +84,8 @@ def neural_gpu_multiplication() -> HParams:
         neural_gpu_side_by_side(),
         hidden_size=96,
         dropout=0.1,
-        spare_steps=0,
-        learning_rate_constant=0.005,
+        spare_steps=3,
+        saturation_cost_weight=0.07,  # At 0.001, it does not find the algorithm.
+        optimizer_adam_beta2=0.997,
+        learning_rate_constant=0.006,
     )
