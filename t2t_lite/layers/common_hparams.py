@@ -21,6 +21,8 @@ EXTENSIONS: dict[str, Any] = {
     "gate_cutoff": 1.2,  # The Neural GPU's gates are cutoff * sigmoid, centred and clipped.
     "saturation_cost_weight": 0.0,
     "saturation_limit": 0.9,
+    "steps_per_symbol": 1.0,  # The Neural GPU's steps are its input's length times this.
+    "bias_noise": 0.0,  # In training, the spread of what each example adds to its biases.
     "spare_steps": 0,  # In training, the Neural GPU takes up to so many more steps, at random.
     "second_row_after_id": 0,  # The Neural GPU lays what follows this id under the start.
     "truncate_backprop_steps": 0,  # Decoder steps that an LSTM's gradient flows through; 0 for all.

@@ -32,7 +32,7 @@ OWN_ENDS = ("bottom", "top", "loss", "weights_fn", "name")
 _NOT_NEGATIVE = (
     *("min_length", "max_length", "clip_grad_norm", "weight_decay", "weight_noise"),
     *("grad_noise_scale", "optimizer_multistep_accumulate_steps", "loss_chunk_size"),
-    *("curriculum_start_length", "curriculum_steps", "optimizer_adam_epsilon"),
+    *("curriculum_start_length", "curriculum_steps", "optimizer_adam_epsilon", "bias_noise"),
 )
 
 

@@ -13,6 +13,7 @@ from t2t_lite.models.networks.neural_gpu import (
     convolved,
     in_two_rows,
     joined,
+    with_bias_noise,
 )
 from t2t_lite.utils.hparam import HParams
 from t2t_lite.utils.tf_import import keras, tf
@@ -106,6 +107,18 @@ def test_the_neural_gpus_convolutions_are_tensorflows(width, size):
         np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
+@pytest.mark.parametrize("size", [8, 96])
+def test_bias_noise_differs_between_examples_but_not_between_positions(size):
+    kernels = joined(tf.float32, Convolution(HParams(kernel_height=3, hidden_size=size), 1.0))
+    x = tf.random.stateless_normal([200, 6, size], [1, 2])
+    with randomness.seeded(tf.constant([1, 0])):
+        [noisy] = convolved(x, with_bias_noise(kernels, 200, 0.3))
+    added = (noisy - convolved(x, kernels)[0]).numpy()
+    np.testing.assert_allclose(added, np.repeat(added[:, :1], 6, 1), atol=1e-4)
+    assert added.mean() == pytest.approx(0, abs=0.03)
+    assert added.std(0).mean() == pytest.approx(0.3, abs=0.02)
+
+
 def test_open_diagonal_gates_move_a_third_of_the_state_each_way():
     cell = DiagonalConvGRU(HParams(kernel_height=3, hidden_size=3, dropout=0.0))
     cell.gate.kernel.assign(tf.zeros_like(cell.gate.kernel))
@@ -140,6 +153,24 @@ def test_spare_steps_are_taken_at_random_and_only_in_training():
 
     assert {steps(False, seed) for seed in range(3)} == {3}
     assert {steps(True, seed) for seed in range(12)} == {3, 4, 5}
+
+
+@pytest.mark.parametrize(("per_symbol", "steps"), [(0.5, 2), (1.75, 6), (3.0, 9)])
+def test_steps_per_symbol_sets_the_steps_and_rounds_them_up(per_symbol, steps):
+    model = saturated_neural_gpu(steps_per_symbol=per_symbol)
+    total, _ = model.compute_losses(batch_of(random_examples(model, [(3, 2)])), False)["saturation"]
+    assert float(total) == pytest.approx(0.1 * 3 * steps, rel=1e-5)
+
+
+def test_bias_noise_acts_only_in_training():
+    plain, noisy = saturated_neural_gpu(), saturated_neural_gpu(bias_noise=0.3)
+    batch = batch_of(random_examples(plain))
+
+    def cost(model, training):
+        return float(model.compute_losses(batch, training, tf.constant([1, 0]))["saturation"][0])
+
+    assert cost(noisy, False) == cost(plain, False)
+    assert cost(noisy, True) != pytest.approx(cost(plain, True), rel=1e-4)
 
 
 def test_two_rows_put_each_digit_of_the_second_operand_under_the_first():

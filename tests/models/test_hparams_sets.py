@@ -58,6 +58,7 @@ def test_the_sets_load_without_tensorflow():
         ("language_model", {"max_position_stride": 2.0}, "pos=timing"),
         ("transformer", {"max_position_stride": 0.5}, "from 1 to"),
         ("neural_gpu", {"kernel_width": 3}, "kernel_width"),
+        ("neural_gpu", {"steps_per_symbol": 0.0}, "above 0"),
     ],
 )
 def test_an_hparam_that_cannot_be_honoured_is_refused(case, overrides, message):

@@ -7,13 +7,17 @@ from t2t_lite.layers.base import BaseLayer, linear
 from t2t_lite.layers.sequences import shifted, with_length
 from t2t_lite.models import checks
 from t2t_lite.models.base import Losses, Model, Tensors
+from t2t_lite.utils.errors import UserError
 from t2t_lite.utils.features import TaskSpec
 from t2t_lite.utils.hparam import HParams
 from t2t_lite.utils.tf_import import tf
 
 _NARROWEST_IN_PAIRS = 96  # Below it, the products that are saved cost less than the added sums.
+_MOST_STEPS_PER_SYMBOL = 100
 Kernels = list[tf.Tensor]
-"""Some convolutions of one input, as `joined` lays them out: their matrices, then their bias."""
+"""Some convolutions of one input, as `joined` lays them out: their matrices, then their bias.
+
+The bias is one vector, or with noise [rows, 1, outputs]."""
 Stepped = tuple[tf.Tensor, list[tf.Tensor]]
 """The next state, and the values that went into its squashing functions."""
 
@@ -39,18 +43,34 @@ def joined(dtype: tf.DType, *parts: Convolution) -> Kernels:
     return [tf.cast(each, dtype) for each in (*matrices, bias)]
 
 
+def with_bias_noise(kernels: Kernels, rows: tf.Tensor, spread: float) -> Kernels:
+    """Each example gets a bias of its own, the same at all its positions and steps.
+
+    Such noise does not average out, so a cell cannot measure a length by a slowly rising value.
+    """
+    *matrices, bias = kernels
+    noise = (2 * randomness.uniform([rows, 1, bias.shape[0]]) - 1) * (spread * 3**0.5)
+    return [*matrices, bias + tf.cast(tf.reshape(noise, [rows, 1, bias.shape[0]]), bias.dtype)]
+
+
+def _affine(x: tf.Tensor, matrix: tf.Tensor, bias: tf.Tensor | None) -> tf.Tensor:
+    if bias is None or bias.shape.rank == 1:
+        return linear(x, matrix, bias)
+    return linear(x, matrix, None) + bias
+
+
 def convolved(x: tf.Tensor, kernels: Kernels) -> list[tf.Tensor]:
     """Each convolution's result. The length of `x` must be even."""
     *matrices, bias = kernels
     rows, size = tf.shape(x)[0], x.shape[-1]
-    count, width = bias.shape[0] // size, matrices[0].shape[0] // size
+    count, width = bias.shape[-1] // size, matrices[0].shape[0] // size
     if len(matrices) == 1:
         windows = tf.concat([shifted(x, tap - (width - 1) // 2) for tap in range(width)], -1)
-        return tf.split(linear(windows, matrices[0], bias), count, -1)
+        return tf.split(_affine(windows, matrices[0], bias), count, -1)
     # Winograd's F(2, 3): four products for two positions, in place of six.
     even, odd = tf.split(tf.reshape(x, [rows, -1, 2 * size]), 2, -1)
     terms = shifted(odd, -1) - odd, even + odd, odd - even, even - shifted(even, 1)
-    a, b, c, d = map(linear, terms, matrices, [None, bias, None, None])
+    a, b, c, d = map(_affine, terms, matrices, [None, bias, None, None])
     halves = (tf.split(half, count, -1) for half in (a + b + c, b - c - d))
     return [tf.reshape(tf.concat(pair, -1), [rows, -1, size]) for pair in zip(*halves, strict=True)]
 
@@ -130,6 +150,10 @@ class NeuralGPU(Model):
     def __init__(self, hparams: HParams, spec: TaskSpec) -> None:
         super().__init__(hparams, spec)
         checks.choice(hparams, "kernel_width", 1)
+        if not 0 < hparams.steps_per_symbol <= _MOST_STEPS_PER_SYMBOL:
+            raise UserError(
+                f"steps_per_symbol must be above 0, and at most {_MOST_STEPS_PER_SYMBOL}."
+            )
         self.cells = [self.cell_class(hparams) for _ in range(hparams.num_hidden_layers)]
 
     def body(self, features: Tensors) -> tuple[tf.Tensor, Losses]:
@@ -138,21 +162,24 @@ class NeuralGPU(Model):
             inputs = in_two_rows(inputs, features["inputs_raw"], separator)
         length = tf.shape(inputs)[1]
         inputs, mask = (with_length(x, length + length % 2) for x in (inputs, mask))
-        kernels = [
+        kernels: list[tuple[Kernels, ...]] = [
             (joined(inputs.dtype, cell.reset, cell.gate), joined(inputs.dtype, cell.candidate))
             for cell in self.cells
         ]
+        if (noise := self.hparams.bias_noise) and randomness.is_training():
+            rows = tf.shape(mask)[0]
+            kernels = [tuple(with_bias_noise(each, rows, noise) for each in own) for own in kernels]
         present = tf.cast(mask, inputs.dtype)[..., None]
         lengths = tf.reduce_sum(tf.cast(mask, tf.int32), 1)
         cost_weight = self.hparams.saturation_cost_weight
-        spare, steps = self.hparams.spare_steps, lengths
+        spare, steps = self.hparams.spare_steps, self._steps_for(lengths)
         if spare:  # An answer that must last cannot be timed by the last step.
             draws = randomness.uniform([tf.shape(mask)[0], 1])[:, 0]
             steps += tf.cast(draws * (spare + 1), tf.int32)
         key = randomness.fork()
 
         def advance(step: tf.Tensor, state: tf.Tensor, cost: tf.Tensor) -> tuple[tf.Tensor, ...]:
-            # An example takes as many steps as it has symbols, whatever shares its batch.
+            # An example's own length sets its steps, whatever shares its batch.
             active = (step < steps)[:, None, None]
 
             def work(state: tf.Tensor, *flat: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -176,12 +203,16 @@ class NeuralGPU(Model):
             lambda step, *_: step < longest,
             advance,
             (0, inputs, 0.0),
-            maximum_iterations=length + spare,
+            maximum_iterations=self._steps_for(length) + spare,
         )
         state = state[:, :length]
         if not cost_weight:
             return state, {}
         return state, {"saturation": (cost_weight * cost, tf.reduce_sum(tf.square(lengths)))}
+
+    def _steps_for(self, lengths: tf.Tensor) -> tf.Tensor:
+        steps = tf.cast(lengths, tf.float32) * self.hparams.steps_per_symbol
+        return tf.cast(tf.math.ceil(steps), tf.int32)
 
     def _saturation(self, raw_values: list[tf.Tensor], counted: tf.Tensor) -> tf.Tensor:
         excess = tf.nn.relu(tf.abs(tf.concat(raw_values, -1)) - self.hparams.saturation_limit)
