@@ -56,36 +56,36 @@ def neural_gpu_arithmetic() -> HParams:
 
 
 @registry.register_hparams
-def neural_gpu_side_by_side() -> HParams:
-    """For diagonal_neural_gpu: Freivalds and Liepins's training, for addition as it is written."""
+def neural_gpu_multiplication() -> HParams:
+    """For diagonal_neural_gpu: Freivalds and Liepins's training, for binary multiplication."""
     return changed(
         neural_gpu_arithmetic(),
         second_row_after_id=0,
-        hidden_size=48,
+        hidden_size=96,
         batch_size=2048,
         multiply_embedding_mode="none",
-        saturation_cost_weight=0.001,
-        spare_steps=4,
+        saturation_cost_weight=0.07,  # At 0.001, it does not find the algorithm.
+        spare_steps=3,
         all_lengths_in_each_step=True,
         curriculum_start_length=0,
         curriculum_steps=0,
-        dropout=0.5,
         optimizer="clipped_adamax",
+        optimizer_adam_beta2=0.997,
         clip_grad_norm=0.0,
         grad_noise_scale=1e-6,
-        learning_rate_constant=0.01,
+        learning_rate_constant=0.006,
     )
 
 
 @registry.register_hparams
-def neural_gpu_multiplication() -> HParams:
-    """The same for binary multiplication, with their width of 96."""
+def neural_gpu_side_by_side() -> HParams:
+    """The same for addition as it is written, with noise and time enough to move bit by bit."""
     return changed(
-        neural_gpu_side_by_side(),
-        hidden_size=96,
-        dropout=0.1,
-        spare_steps=3,
-        saturation_cost_weight=0.07,  # At 0.001, it does not find the algorithm.
-        optimizer_adam_beta2=0.997,
-        learning_rate_constant=0.006,
+        neural_gpu_multiplication(),
+        bias_noise=0.3,
+        steps_per_symbol=1.75,
+        spare_steps=4,
+        saturation_cost_weight=0.05,
+        learning_rate_schedule="constant*linear_warmup",  # It learns suddenly, at no set step.
+        learning_rate_constant=0.005,
     )
