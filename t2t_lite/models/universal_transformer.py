@@ -169,6 +169,32 @@ def universal_transformer_by_content() -> HParams:
 
 
 @registry.register_hparams
+def universal_transformer_by_position() -> HParams:
+    """Random strides too, so that short inputs show it positions that lie far apart."""
+    return changed(
+        universal_transformer_copy(), max_position_stride=16.0, num_rec_steps=2, num_heads=1
+    )
+
+
+@registry.register_hparams
+def universal_transformer_addition() -> HParams:
+    """Strides, convolutions and short examples first, for decimal addition."""
+    return changed(
+        universal_transformer_copy(),
+        max_position_offset=0,
+        max_position_stride=12.0,
+        transformer_ffn_type="sepconv",
+        num_rec_steps=3,
+        hidden_size=128,
+        filter_size=192,
+        num_heads=4,
+        curriculum_start_length=8,
+        curriculum_steps=6000,
+        learning_rate_constant=0.002,
+    )
+
+
+@registry.register_hparams
 def adaptive_universal_transformer_babi() -> HParams:
     """For universal_transformer_encoder on short stories: convolutions, and up to 4 steps."""
     return changed(
@@ -189,6 +215,10 @@ def adaptive_universal_transformer_stories() -> HParams:
     hparams = update_hparams_for_universal_transformer(transformer.transformer_stories())
     return changed(
         hparams,
+        filter_size=384,
+        pos="timing",  # Once, as in the Transformer, and not again at each step.
+        add_position_timing_signal=False,
+        add_step_timing_signal=False,
         recurrence_type="act",
         act_max_steps=5,
         act_halting_bias_init=-1.5,
