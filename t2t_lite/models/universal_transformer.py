@@ -165,6 +165,7 @@ def universal_transformer_by_content() -> HParams:
         num_rec_steps=3,
         hidden_size=128,
         num_heads=1,  # A narrow head cannot tell hundreds of windows of symbols apart.
+        layer_prepostprocess_dropout=0.25,  # So that it leans on more of the last symbols.
     )
 
 
